@@ -1,0 +1,98 @@
+"""Datasets, jobs, trials, models and idempotent replies."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "datasets",
+        sa.Column("serial", sa.Integer),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("format", sa.Text, nullable=False),
+        sa.Column("sha256", sa.Text, nullable=False),
+        sa.Column("rows", sa.BigInteger, nullable=False),
+        sa.Column("columns", sa.JSON, nullable=False),
+        sa.Column("warnings", sa.JSON, nullable=False),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("serial", name="pk_datasets"),
+        sa.UniqueConstraint("id", name="uq_datasets_id"),
+    )
+    op.create_table(
+        "jobs",
+        sa.Column("serial", sa.Integer),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("dataset", sa.Text, nullable=False),
+        sa.Column("spec", sa.JSON, nullable=False),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("progress", sa.Double, nullable=False),
+        sa.Column("attempt", sa.Integer, nullable=False),
+        sa.Column("crashes", sa.Integer, nullable=False),
+        sa.Column("lease_ends", sa.Double),
+        sa.Column("open_on", sa.Text),
+        sa.Column("result", sa.JSON),
+        sa.Column("error", sa.JSON),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("started_at", sa.Double),
+        sa.Column("finished_at", sa.Double),
+        sa.PrimaryKeyConstraint("serial", name="pk_jobs"),
+        sa.UniqueConstraint("id", name="uq_jobs_id"),
+        sa.CheckConstraint(
+            "status IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')",
+            name="ck_jobs_status",
+        ),
+        sa.CheckConstraint("(status = 'running') = (lease_ends IS NOT NULL)", name="ck_jobs_lease"),
+        sa.Index("ix_jobs_status", "status", "serial"),
+    )
+    op.create_table(
+        "trials",
+        sa.Column("job", sa.Text),
+        sa.Column("number", sa.Integer),
+        sa.Column("report", sa.JSON, nullable=False),
+        sa.PrimaryKeyConstraint("job", "number", name="pk_trials"),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"], name="fk_trials_job", ondelete="CASCADE"),
+    )
+    op.create_table(
+        "models",
+        sa.Column("name", sa.Text),
+        sa.Column("last_version", sa.Integer, nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_models"),
+    )
+    op.create_table(
+        "versions",
+        sa.Column("name", sa.Text),
+        sa.Column("version", sa.Integer),
+        sa.Column("job", sa.Text, nullable=False),
+        sa.Column("summary", sa.JSON, nullable=False),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("checksum", sa.Text, nullable=False),
+        sa.Column("description", sa.Text, nullable=False),
+        sa.Column("tensors", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("name", "version", name="pk_versions"),
+        sa.ForeignKeyConstraint(["name"], ["models.name"], name="fk_versions_name"),
+        sa.UniqueConstraint("job", name="uq_versions_job"),
+    )
+    op.create_table(
+        "aliases",
+        sa.Column("name", sa.Text),
+        sa.Column("alias", sa.Text),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.PrimaryKeyConstraint("name", "alias", name="pk_aliases"),
+        sa.ForeignKeyConstraint(
+            ["name", "version"], ["versions.name", "versions.version"], name="fk_aliases_name"
+        ),
+    )
+    op.create_table(
+        "replies",
+        sa.Column("key", sa.Text),
+        sa.Column("fingerprint", sa.Text, nullable=False),
+        sa.Column("body", sa.Text),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("key", name="pk_replies"),
+        sa.Index("ix_replies_created_at", "created_at"),
+    )

@@ -1,0 +1,101 @@
+from typing import Annotated, Any
+from uuid import uuid4
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel, Field
+
+from tabkiln.storage import datasets
+from tabkiln.storage.datasets import Dataset, NewDataset
+from tabkiln.storage.pages import Page
+from tabkiln.tables.columns import describe, understood_rows
+from tabkiln.tables.files import convert
+from tabkiln.tables.table import FrameTable
+
+from ..context import Change, Cursor, Idempotent, Limit, Services, Shared
+from ..uploads import FILE_BODIES, Upload, receive_file
+
+router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
+
+
+class UploadOptions(BaseModel, extra="forbid"):
+    name: str | None = Field(None, min_length=1, max_length=200)
+    separator: str | None = Field(None, pattern=r"^[\t !#-~]$")
+    day_first: bool | None = Field(None, description="Settles dates such as 01/02/2024.")
+
+
+class Rows(BaseModel):
+    rows: list[dict[str, Any]]
+
+
+@router.post("", status_code=201, openapi_extra={"requestBody": {"content": FILE_BODIES}})
+async def upload_dataset(
+    request: Request,
+    response: Response,
+    options: Annotated[UploadOptions, Query()],
+    services: Shared,
+    change: Idempotent,
+) -> Dataset:
+    """Store a CSV or Parquet file, gzipped or not. The format is told from the content."""
+    with services.files.scratch() as folder:
+        upload = await receive_file(request, folder)
+        dataset = await run_in_threadpool(_store, upload, options, services, change)
+    response.headers["Location"] = f"{router.prefix}/{dataset.id}"
+    return dataset
+
+
+def _store(upload: Upload, options: UploadOptions, services: Services, change: Change) -> Dataset:
+    conversion = convert(upload.path, services.settings.max_upload_bytes, options.separator)
+    columns, warnings = describe(conversion.table, conversion.declared_text, options.day_first)
+    new = NewDataset(
+        id=uuid4().hex,
+        name=options.name or "".join(filter(str.isprintable, upload.filename or "dataset"))[:200],
+        format=conversion.format,
+        sha256=upload.sha256,
+        rows=conversion.table.rows,
+        columns=columns,
+        warnings=conversion.warnings + warnings,
+    )
+    # The file goes first, so that a dataset that is listed always has its cells.
+    services.files.keep(new.id, conversion.path)
+    dataset = None
+    try:
+        dataset = change.commit(new.sha256, Dataset, lambda db: datasets.add(db, new))
+        return dataset
+    finally:
+        if dataset is None or dataset.id != new.id:
+            services.files.remove(new.id)
+
+
+@router.get("")
+def list_datasets(services: Shared, cursor: Cursor = None, limit: Limit = 100) -> Page[Dataset]:
+    """Newest first."""
+    with services.database.read() as connection:
+        return datasets.page(connection, cursor, limit)
+
+
+@router.get("/{dataset_id}")
+def get_dataset(dataset_id: str, services: Shared) -> Dataset:
+    with services.database.read() as connection:
+        return datasets.get(connection, dataset_id)
+
+
+@router.get("/{dataset_id}/rows")
+def get_rows(
+    dataset_id: str,
+    services: Shared,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    limit: Limit = 100,
+) -> Rows:
+    """Rows as they were understood: numbers as numbers, missing as null, dates in ISO 8601."""
+    dataset = get_dataset(dataset_id, services)
+    frame = services.files.open(dataset.id).frame.slice(min(offset, dataset.rows), limit)
+    return Rows(rows=understood_rows(FrameTable(frame.collect().lazy()), dataset.columns))
+
+
+@router.delete("/{dataset_id}", status_code=204)
+def delete_dataset(dataset_id: str, services: Shared) -> None:
+    """Refused while a job needs the dataset. Models trained on it are not affected."""
+    with services.database.write() as connection:
+        datasets.remove(connection, dataset_id)
+    services.files.remove(dataset_id)

@@ -1,0 +1,95 @@
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+from sqlalchemy import Connection
+
+from tabkiln.errors import InvalidInputError, NotFoundError
+from tabkiln.specs import TrainSpec
+from tabkiln.storage import datasets, jobs
+from tabkiln.storage.jobs import Job
+from tabkiln.storage.pages import Page
+from tabkiln.training.problem import pose
+from tabkiln.training.report import TrialReport
+
+from ..context import Cursor, Idempotent, Limit, Services, Shared
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+
+def _find(job_id: str, services: Shared) -> Job:
+    with services.database.read() as connection:
+        return jobs.get(connection, job_id)
+
+
+Found = Annotated[Job, Depends(_find)]
+
+
+@router.post("", status_code=202)
+def submit_job(spec: TrainSpec, response: Response, services: Shared, change: Idempotent) -> Job:
+    """Queue a job. A spec that can already be seen to be wrong is refused."""
+
+    def submit(connection: Connection) -> Job:
+        try:
+            dataset = datasets.get(connection, spec.dataset, lock=True)
+        except NotFoundError as error:
+            raise InvalidInputError(f"dataset: {error}") from None
+        pose(spec, dataset.columns, dataset.rows)
+        return jobs.submit(connection, spec)
+
+    job = change.commit(spec.model_dump_json(), Job, submit)
+    services.sweeper.nudge()
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return job
+
+
+@router.get("")
+def list_jobs(services: Shared, cursor: Cursor = None, limit: Limit = 100) -> Page[Job]:
+    """Newest first."""
+    with services.database.read() as connection:
+        return jobs.page(connection, cursor, limit)
+
+
+@router.get("/{job_id}")
+async def get_job(
+    job: Found, services: Shared, wait: Annotated[float, Query(ge=0, le=60)] = 0
+) -> Job:
+    """With `wait`, answers when the job ends or after that many seconds."""
+    return [job async for job in _watch(job, services, wait)][-1]
+
+
+@router.get("/{job_id}/events", response_class=EventSourceResponse)
+async def follow_job(job: Found, services: Shared) -> AsyncIterator[ServerSentEvent]:
+    """The job, now and at each change. The stream closes when the job has ended."""
+    async for state in _watch(job, services, float("inf")):
+        yield ServerSentEvent(data=state)
+
+
+async def _watch(job: Job, services: Services, seconds: float) -> AsyncIterator[Job]:
+    yield job
+    start = time.monotonic()
+    while not job.has_ended and (waited := time.monotonic() - start) < seconds:
+        # Often at first and then less so: the delay stays a small share of the wait.
+        await asyncio.sleep(min(0.02 + waited / 100, 0.25, seconds - waited))
+        previous, job = job, await run_in_threadpool(_find, job.id, services)
+        if job != previous:
+            yield job
+
+
+@router.get("/{job_id}/trials")
+def list_trials(
+    job_id: str, services: Shared, cursor: Cursor = None, limit: Limit = 1000
+) -> Page[TrialReport]:
+    """Each candidate's scores and learning curve, added as it ends."""
+    with services.database.read() as connection:
+        return jobs.trial_page(connection, job_id, cursor, limit)
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(job_id: str, change: Idempotent) -> Job:
+    """The job is cancelled at once and registers nothing."""
+    return change.commit("", Job, lambda connection: jobs.cancel(connection, job_id))

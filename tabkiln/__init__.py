@@ -1,0 +1,1 @@
+"""Cross-validated, tuned MLPs for tables."""

@@ -1,0 +1,120 @@
+"""Runs the API and the workers. They are named by import string: the library never imports them."""
+
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from ipaddress import ip_address
+
+import uvicorn
+from kombu.exceptions import OperationalError as BrokerError
+from sqlalchemy.exc import ArgumentError
+
+from tabkiln.errors import ConfigurationError
+from tabkiln.settings import Settings
+from tabkiln.storage import broker
+from tabkiln.storage.database import UNAVAILABLE, Database
+from tabkiln.storage.migrate import is_current, upgrade
+
+_GRACE_SECONDS = 3
+
+
+def migrate() -> None:
+    settings = Settings.load()
+    with _database(settings) as database:
+        upgrade(database)
+    if settings.broker_url is None:
+        # Now, because several processes that create the broker's tables at once collide.
+        broker.top_up(broker.connect(settings), 0)
+
+
+def serve(host: str, port: int, processes: int, workers: int) -> None:
+    if Settings.load().api_key is None and not _is_loopback(host):
+        raise ConfigurationError(
+            f"{host!r} can be reached from other machines. Set TABKILN_API_KEY to listen there."
+        )
+    _exit_on_sigterm()  # uvicorn raises the signal again once it has stopped
+    migrate()
+    with _job_slots(workers):
+        uvicorn.run(
+            "tabkiln.service.app:create_app",
+            factory=True,
+            host=host,
+            port=port,
+            workers=processes,
+            access_log=False,
+            timeout_graceful_shutdown=_GRACE_SECONDS,  # or an open event stream would block it
+            timeout_worker_healthcheck=60,  # importing torch can take longer than the default
+        )
+
+
+def worker(slots: int) -> None:
+    Settings.load()  # so that a bad setting is reported once, and not by every slot
+    _exit_on_sigterm()
+    with _job_slots(slots), suppress(KeyboardInterrupt):
+        threading.Event().wait()
+
+
+def check() -> None:
+    settings = Settings.load()
+    with _database(settings) as database:
+        if not is_current(database):
+            raise ConfigurationError("The database is not migrated. Run `tabkiln migrate`.")
+    try:
+        broker.top_up(broker.connect(settings), 0)
+    except BrokerError as error:
+        raise ConfigurationError(f"The broker cannot be reached: {error}") from error
+
+
+@contextmanager
+def _database(settings: Settings) -> Iterator[Database]:
+    try:
+        with closing(Database(settings)) as database:
+            yield database
+    except (*UNAVAILABLE, ArgumentError, OSError) as error:
+        cause = getattr(error, "orig", error)
+        raise ConfigurationError(f"The database cannot be opened: {cause}") from error
+
+
+def _exit_on_sigterm() -> None:
+    """By an exception, so that the job slots are stopped on the way out."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        addresses = socket.getaddrinfo(host or None, None, flags=socket.AI_PASSIVE)
+    except socket.gaierror as error:
+        raise ConfigurationError(f"The host {host!r} is unknown: {error}") from error
+    return all(ip_address(address[4][0]).is_loopback for address in addresses)
+
+
+@contextmanager
+def _job_slots(count: int) -> Iterator[None]:
+    stopped = threading.Event()
+    keepers = [threading.Thread(target=_keep_slot, args=[stopped]) for _ in range(count)]
+    for keeper in keepers:
+        keeper.start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        for keeper in keepers:
+            keeper.join()
+
+
+def _keep_slot(stopped: threading.Event) -> None:
+    """Run a slot's process, and replace it whenever it dies."""
+    command = [sys.executable, "-P", "-m", "tabkiln.worker.app"]
+    while not stopped.is_set():
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+            while not stopped.wait(0.5) and process.poll() is None:
+                pass
+            process.terminate()
+            try:
+                process.wait(2 * _GRACE_SECONDS)
+            except subprocess.TimeoutExpired:
+                process.kill()

@@ -1,0 +1,54 @@
+"""Errors whose message is meant for the user. Anything else that is raised is a bug."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TabkilnError(Exception):
+    code = "error"
+
+
+class InvalidInputError(TabkilnError):
+    code = "invalid_input"
+
+
+class TooLargeError(TabkilnError):
+    code = "too_large"
+
+
+class NotFoundError(TabkilnError):
+    code = "not_found"
+
+
+class ConflictError(TabkilnError):
+    code = "conflict"
+
+
+class DivergedError(TabkilnError):
+    code = "diverged"
+
+
+class UnreadableModelError(TabkilnError):
+    code = "unreadable_model"
+
+
+class ConfigurationError(TabkilnError):
+    code = "configuration"
+
+
+def quoted(value: object) -> str:
+    """Show a user's value in a message, at a length that a message can bear."""
+    text = str(value)
+    return repr(text if len(text) <= 80 else f"{text[:80]}…")
+
+
+def listed(values: Iterable[object], most: int = 10) -> str:
+    items = list(values)
+    shown = ", ".join(map(quoted, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    by_case = {candidate.casefold(): candidate for candidate in known}
+    close = get_close_matches(name[:200].casefold(), by_case, n=1)
+    return f" Did you mean {quoted(by_case[close[0]])}?" if close else ""

@@ -1,0 +1,1 @@
+"""The stacked network, prediction, and the stored format."""

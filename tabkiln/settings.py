@@ -1,0 +1,56 @@
+"""Settings, read from TABKILN_* environment variables."""
+
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from tabkiln.errors import ConfigurationError
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="TABKILN_", env_ignore_empty=True, frozen=True)
+
+    home: Path = Path("~/.tabkiln")
+    database_url: str | None = Field(None, repr=False)
+    broker_url: str | None = Field(None, repr=False)
+    store_url: str | None = None
+    api_key: SecretStr | None = None
+    cores: int | None = Field(None, ge=1)
+    lease_seconds: float = Field(15, ge=1)
+    max_upload_bytes: int = Field(4 << 30, ge=1)
+    max_request_bytes: int = Field(128 << 20, ge=1)
+
+    @classmethod
+    def load(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as error:
+            causes = (f"TABKILN_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
+            raise ConfigurationError("; ".join(causes)) from None
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().resolve()
+
+    @field_validator("store_url")
+    @classmethod
+    def _is_a_folder(cls, url: str | None) -> str | None:
+        if url is not None and not url.startswith(("file:///", "/")):
+            raise ValueError("must name a folder, such as file:///srv/tabkiln")
+        return url
+
+    def in_home(self, name: str) -> Path:
+        # Private, because it holds users' tables.
+        self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self.home / name
+
+    @property
+    def store_folder(self) -> Path:
+        if self.store_url is None:
+            return self.in_home("store")
+        return Path(url2pathname(urlsplit(self.store_url).path))

@@ -1,0 +1,209 @@
+"""What a user can ask of a job, and every check that needs no data."""
+
+import itertools
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from tabkiln.errors import quoted
+
+MAX_TRIALS = 1000
+MAX_HIDDEN_WEIGHTS = 20_000_000
+
+Task = Literal["classification", "regression"]
+ColumnType = Literal["number", "category", "boolean", "datetime", "text"]
+Activation = Literal["relu", "tanh", "sigmoid", "silu"]
+OptimizerName = Literal["sgd", "adam", "adamw"]
+TargetTransform = Literal["log", "log1p"]
+MetricName = Literal[
+    "rmse", "mae", "r2", "log_rmse", "log_loss", "accuracy", "balanced_accuracy", "auc", "f1"
+]
+Label = bool | int | float | str
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Params(Spec):
+    """The network and how it is trained. The recipe chooses whatever is left unset."""
+
+    family: Literal["mlp", "linear", "perceptron"] = "mlp"
+    recipe: Literal["tuned", "plain"] = "tuned"
+    hidden: list[Annotated[int, Field(ge=1, le=8192)]] | None = Field(None, max_length=64)
+    activation: Activation | None = None
+    dropout: float | None = Field(None, ge=0, lt=1)
+    optimizer: OptimizerName | None = None
+    learning_rate: float | None = Field(None, ge=1e-12, le=1e12)
+    weight_decay: float | None = Field(None, ge=0, le=1e12)
+    epochs: int | None = Field(None, ge=1, le=1_000_000)
+    batch_size: int | None = Field(None, ge=1, le=65_536)
+    degree: int | None = Field(None, ge=1, le=30, description="Of polynomial features.")
+    init: Literal["torch", "xavier", "he", "normal"] | None = None
+    init_scale: float | None = Field(
+        None, ge=0, le=1e6, description="A factor on the first weights; for `normal`, their SD."
+    )
+    gradient_clip: float | None = Field(None, gt=0, le=1e12, description="The largest norm.")
+    early_stopping: int | None = Field(
+        None, ge=1, description="Stop after this many epochs with no better validation loss."
+    )
+    frequency: float | None = Field(
+        None, gt=0, le=1000, description="Of the tuned recipe's waves, in cycles a spread."
+    )
+
+    @field_validator("hidden")
+    @classmethod
+    def _fits_in_memory(cls, hidden: list[int] | None) -> list[int] | None:
+        if sum(a * b for a, b in itertools.pairwise(hidden or [])) > MAX_HIDDEN_WEIGHTS:
+            raise ValueError(f"the layers have more than {MAX_HIDDEN_WEIGHTS:,} weights")
+        return hidden
+
+
+WHOLE_PARAMS = {"epochs", "batch_size", "degree", "early_stopping"}
+
+
+class Range(Spec):
+    """Numbers from `low` to `high`. `step` is added, or with `log` multiplied."""
+
+    low: float = Field(ge=0, le=1e12)
+    high: float = Field(ge=0, le=1e12)
+    log: bool = False
+    step: float | None = Field(None, gt=0)
+
+    @model_validator(mode="after")
+    def _is_a_range(self) -> Self:
+        if self.low > self.high:
+            raise ValueError("low is above high")
+        if self.log and self.low == 0:
+            raise ValueError("a log range needs a low above 0")
+        if self.log and self.step is not None and self.step <= 1:
+            raise ValueError("the step of a log range is a factor, so it must be above 1")
+        if self.step is not None and self._steps(self.step) >= MAX_TRIALS:
+            raise ValueError(f"the step gives more than {MAX_TRIALS} values")
+        return self
+
+    def _steps(self, step: float) -> float:
+        span = math.log(self.high / self.low, step) if self.log else (self.high - self.low) / step
+        return span + 1e-9  # 0.3 / 0.1 is just under 3
+
+    def points(self) -> list[float]:
+        """The values that `step` visits or, with no step, the two ends."""
+        if (step := self.step) is None:
+            return [self.low, self.high]
+        places = range(int(self._steps(step)) + 1)
+        points = (self.low * step**i if self.log else self.low + step * i for i in places)
+        return [float(f"{point:.12g}") for point in points]
+
+
+Dimension = Annotated[
+    Annotated[list[JsonValue], Field(min_length=1, max_length=MAX_TRIALS), Tag("list")]
+    | Annotated[Range, Tag("range")],
+    Discriminator(lambda value: "range" if isinstance(value, dict | Range) else "list"),
+]
+
+
+def choices(name: str, dimension: list[JsonValue] | Range) -> list[Any]:
+    if isinstance(dimension, list):
+        return dimension
+    points = dimension.points()
+    return list(dict.fromkeys(map(round, points))) if name in WHOLE_PARAMS else points
+
+
+class Search(Spec):
+    method: Literal["grid", "random", "halving"] = "random"
+    trials: int = Field(20, ge=1, le=MAX_TRIALS, description="How many to draw at random.")
+    space: dict[str, Dimension] = Field({}, description="A list or a range for each parameter.")
+
+    @field_validator("space")
+    @classmethod
+    def _holds_valid_params(cls, space: dict[str, Dimension]) -> dict[str, Dimension]:
+        for name, dimension in space.items():
+            if name not in Params.model_fields:
+                known = ", ".join(Params.model_fields)
+                raise ValueError(f"{quoted(name)} is not one of the parameters: {known}")
+            for value in choices(name, dimension):
+                try:
+                    Params.model_validate({name: value})
+                except ValidationError as error:
+                    cause = error.errors()[0]["msg"]
+                    raise ValueError(f"{name} cannot be {quoted(value)}: {cause}") from None
+        return space
+
+    @property
+    def is_exhaustive(self) -> bool:
+        """Halving starts from the whole grid, where there is one and `trials` is not set."""
+        if self.method != "halving" or "trials" in self.model_fields_set or not self.space:
+            return self.method == "grid"
+        return all(isinstance(d, list) or d.step is not None for d in self.space.values())
+
+    @model_validator(mode="after")
+    def _grid_is_finite(self) -> Self:
+        if not self.is_exhaustive:
+            return self
+        if not self.space:
+            raise ValueError("a grid needs a space")
+        for name, dimension in self.space.items():
+            if isinstance(dimension, Range) and dimension.step is None:
+                raise ValueError(f"the range of {name} needs a step in a grid")
+        size = math.prod(len(choices(*item)) for item in self.space.items())
+        if size > MAX_TRIALS:
+            raise ValueError(f"the grid has {size:,} trials, and the limit is {MAX_TRIALS:,}")
+        return self
+
+
+class CrossValidation(Spec):
+    folds: int | None = Field(None, ge=2, le=50)
+    group_column: str | None = Field(None, description="Rows of one group share a fold.")
+    time_column: str | None = Field(None, description="Each fold trains on earlier rows only.")
+
+    @model_validator(mode="after")
+    def _splits_one_way(self) -> Self:
+        if self.group_column is not None and self.time_column is not None:
+            raise ValueError("set group_column or time_column, not both")
+        return self
+
+
+class TrainSpec(Spec):
+    kind: Literal["train"]
+    dataset: str = Field(pattern=NAME_PATTERN)
+    target: str
+    name: str | None = Field(None, pattern=NAME_PATTERN)
+    task: Task | None = None
+    metric: MetricName | None = None
+    target_transform: TargetTransform | None = None
+    ignore: list[str] = []
+    include: list[str] = []
+    types: dict[str, ColumnType] = {}
+    weight_column: str | None = None
+    class_weights: Literal["balanced"] | dict[str, Annotated[float, Field(gt=0, le=1e6)]] | None = (
+        None
+    )
+    positive_class: Label | None = None
+    seed: int = Field(0, ge=0, lt=2**63)
+    time_limit: float | None = Field(None, gt=0, description="Seconds.")
+    refit: bool = False
+    promote: bool = False
+    cv: CrossValidation = CrossValidation()
+    params: Params = Params()
+    search: Search | None = None
+    effort: Literal["default", "best"] = "default"
+
+    @model_validator(mode="after")
+    def _searches_one_way(self) -> Self:
+        if self.effort == "best" and self.search is not None:
+            raise ValueError('"effort": "best" is a search of its own, so leave out `search`')
+        if self.effort == "best" and (self.params.family, self.params.recipe) != ("mlp", "tuned"):
+            raise ValueError('"effort": "best" needs the family mlp and the recipe tuned')
+        return self

@@ -1,0 +1,55 @@
+"""What is known of each dataset. Its cells are in the file store."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, delete, insert, select
+
+from tabkiln.errors import ConflictError, NotFoundError, quoted
+from tabkiln.storage.database import Now
+from tabkiln.storage.jobs import UNFINISHED
+from tabkiln.storage.pages import Page, newest_first
+from tabkiln.storage.schema import datasets, jobs
+from tabkiln.tables.columns import Column
+
+
+class NewDataset(BaseModel):
+    id: str
+    name: str
+    format: str
+    sha256: str
+    rows: int
+    columns: list[Column]
+    warnings: list[str]
+
+
+class Dataset(NewDataset):
+    created_at: datetime
+
+
+def add(connection: Connection, dataset: NewDataset) -> Dataset:
+    fields: dict[str, Any] = dataset.model_dump()
+    connection.execute(insert(datasets).values(created_at=Now(), **fields))
+    return get(connection, dataset.id)
+
+
+def get(connection: Connection, dataset_id: str, *, lock: bool = False) -> Dataset:
+    """With `lock`, the dataset cannot be deleted until this transaction ends."""
+    query = select(datasets).where(datasets.c.id == dataset_id)
+    row = connection.execute(query.with_for_update() if lock else query).mappings().first()
+    if row is None:
+        raise NotFoundError(f"There is no dataset with the id {quoted(dataset_id)}.")
+    return Dataset.model_validate(row)
+
+
+def page(connection: Connection, cursor: int | None, limit: int) -> Page[Dataset]:
+    return newest_first(connection, datasets, Dataset, cursor, limit)
+
+
+def remove(connection: Connection, dataset_id: str) -> None:
+    get(connection, dataset_id, lock=True)
+    unfinished = jobs.c.status.in_(UNFINISHED) & (jobs.c.dataset == dataset_id)
+    if user := connection.scalar(select(jobs.c.id).where(unfinished).limit(1)):
+        raise ConflictError(f"Job {user} needs this dataset. Cancel it, or wait for it to end.")
+    connection.execute(delete(datasets).where(datasets.c.id == dataset_id))

@@ -1,0 +1,104 @@
+"""Jobs as users see them: submitted, watched and cancelled. Workers go through `leases`."""
+
+from datetime import datetime
+from typing import Any, Literal
+from uuid import uuid4
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, func, insert, select, update
+
+from tabkiln.errors import ConflictError, NotFoundError, quoted
+from tabkiln.specs import TrainSpec
+from tabkiln.storage.database import Now
+from tabkiln.storage.pages import Page, newest_first, paged
+from tabkiln.storage.schema import jobs, trials
+from tabkiln.training.report import TrialReport
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+UNFINISHED = ("queued", "running")
+
+
+class Failure(BaseModel):
+    code: str
+    detail: str
+
+
+class Job(BaseModel):
+    id: str
+    kind: str
+    status: Status
+    progress: float
+    attempt: int
+    spec: dict[str, Any]
+    result: dict[str, Any] | None
+    error: Failure | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in UNFINISHED
+
+
+def submit(connection: Connection, spec: TrainSpec) -> Job:
+    job_id = uuid4().hex
+    connection.execute(
+        insert(jobs).values(
+            id=job_id,
+            kind=spec.kind,
+            dataset=spec.dataset,
+            spec=spec.model_dump(mode="json", exclude_unset=True),
+            status="queued",
+            progress=0,
+            attempt=0,
+            crashes=0,
+            created_at=Now(),
+        )
+    )
+    return get(connection, job_id)
+
+
+def get(connection: Connection, job_id: str) -> Job:
+    row = connection.execute(select(jobs).where(jobs.c.id == job_id)).mappings().first()
+    if row is None:
+        raise NotFoundError(f"There is no job with the id {quoted(job_id)}.")
+    return Job.model_validate(row)
+
+
+def page(connection: Connection, cursor: int | None, limit: int) -> Page[Job]:
+    return newest_first(connection, jobs, Job, cursor, limit)
+
+
+def cancel(connection: Connection, job_id: str) -> Job:
+    """End the job now. Its worker finds at its next heartbeat that it has lost the lease."""
+    connection.execute(
+        update(jobs)
+        .where(jobs.c.id == job_id, jobs.c.status.in_(UNFINISHED))
+        .values(status="cancelled", lease_ends=None, finished_at=Now())
+    )
+    job = get(connection, job_id)
+    if job.status != "cancelled":
+        raise ConflictError(f"The job cannot be cancelled, because it has {job.status}.")
+    return job
+
+
+def workers_wanted(connection: Connection) -> int:
+    """One for each queued job, and one for each running job that has work to share."""
+    sharing = (jobs.c.status == "running") & jobs.c.open_on.is_not(None)
+    query = select(func.count()).where((jobs.c.status == "queued") | sharing)
+    return connection.execute(query).scalar_one()
+
+
+def unfinished(connection: Connection) -> set[str]:
+    return set(connection.scalars(select(jobs.c.id).where(jobs.c.status.in_(UNFINISHED))))
+
+
+def trial_page(
+    connection: Connection, job_id: str, cursor: int | None, limit: int
+) -> Page[TrialReport]:
+    get(connection, job_id)
+    query = select(trials.c.report).where(trials.c.job == job_id, trials.c.number > (cursor or 0))
+    rows = connection.scalars(query.order_by(trials.c.number).limit(limit + 1))
+    reports = [TrialReport.model_validate(row) for row in rows]
+    return paged(reports, [report.number for report in reports], limit)

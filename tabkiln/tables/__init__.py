@@ -1,0 +1,1 @@
+"""Reading files, deciding column types, and turning cells into numbers."""

@@ -1,0 +1,144 @@
+"""Decides each column's type from all of its cells."""
+
+from collections.abc import Collection
+from typing import Any, cast
+
+import polars as pl
+from pydantic import BaseModel
+
+from tabkiln.errors import quoted
+from tabkiln.specs import ColumnType
+from tabkiln.tables import values
+from tabkiln.tables.table import FrameTable
+
+# Digits that name something: 01234 is not 1234, and a float would round a 17-digit number.
+_CODE = r"^[+-]?(0[0-9]+|[0-9]{17,})$"
+_TRIAL_CELLS = 100
+
+
+class Column(BaseModel, frozen=True):
+    name: str
+    type: ColumnType
+    missing: int
+    distinct: int
+    minimum: float | None = None
+    maximum: float | None = None
+    whole: bool = False
+    increasing: bool = False
+    date_style: str = "iso"
+    declared_text: bool = False
+
+    def read(self, cells: pl.Series) -> pl.Series:
+        """The cells as this column's type understands them."""
+        if self.type == "category" or self.type == "text":
+            return cells
+        parsed = values.read(cells, [self.name], self.type, self.date_style)
+        if self.type != "number":
+            return parsed
+        finite = _finite(parsed)
+        # From the text where it can be, because a float holds only 15 digits.
+        whole = cells.cast(pl.Int64, strict=False) if self.whole else None
+        return finite if whole is None else whole.fill_null(finite.cast(pl.Int64))
+
+
+def describe(
+    table: FrameTable, declared_text: Collection[str] = (), day_first: bool | None = None
+) -> tuple[list[Column], list[str]]:
+    """Each column's type and summary, and warnings about the doubtful ones."""
+    columns: list[Column] = []
+    warnings: list[str] = []
+    for name, cells in table.columns(table.names):
+        column, doubt = _describe(name, cells, day_first)
+        columns.append(column.model_copy(update={"declared_text": name in declared_text}))
+        if doubt:
+            warnings.append(f"Column {quoted(name)} {doubt}")
+    return columns, warnings
+
+
+def understood_rows(table: FrameTable, columns: list[Column]) -> list[dict[str, Any]]:
+    cells = dict(table.columns(table.names))
+    lists = [column.read(cells[column.name]).to_list() for column in columns]
+    return [dict(zip(table.names, row, strict=True)) for row in zip(*lists, strict=True)]
+
+
+def _describe(name: str, cells: pl.Series, day_first: bool | None) -> tuple[Column, str | None]:
+    numbers = _parse_all(cells, "number")
+    if numbers is not None and not cells.str.contains(_CODE).any():
+        return _describe_numbers(name, numbers)
+    if numbers is None and (flags := _parse_all(cells, "boolean")) is not None:
+        return _summary(name, "boolean", flags), None
+    if numbers is None and (dates := _describe_dates(name, cells, day_first)):
+        return dates
+    column = _summary(name, "category", cells)
+    if column.distinct > max(50, (len(cells) - column.missing) / 2):
+        column = column.model_copy(update={"type": "text"})
+    return column, _nearly_numbers(cells)
+
+
+def _parse_all(cells: pl.Series, kind: values.ValueType, style: str = "iso") -> pl.Series | None:
+    """The column's values if all its cells have one. A few cells rule out most types cheaply."""
+    for part in (cells.drop_nulls().head(_TRIAL_CELLS), cells):
+        parsed = values.parse(part, kind, style)
+        if len(values.misfits(part, parsed)):
+            return None
+    present = _finite(parsed) if kind == "number" else parsed
+    return parsed if present.null_count() < len(present) else None
+
+
+def _finite(numbers: pl.Series) -> pl.Series:
+    return numbers.set(~numbers.is_finite(), None)
+
+
+def _summary(name: str, kind: ColumnType, parsed: pl.Series, **more: Any) -> Column:
+    missing = parsed.null_count()
+    distinct = parsed.n_unique() - (missing > 0)
+    return Column(name=name, type=kind, missing=missing, distinct=distinct, **more)
+
+
+def _describe_numbers(name: str, numbers: pl.Series) -> tuple[Column, str | None]:
+    finite = _finite(numbers)
+    low, high = cast(float, finite.min()), cast(float, finite.max())
+    whole = max(-low, high) < 1e17 and (finite == finite.floor()).all()
+    column = _summary(
+        name,
+        "number",
+        finite,
+        minimum=low,
+        maximum=high,
+        whole=whole,
+        increasing=finite.is_sorted(),
+    )
+    infinite = numbers.is_infinite().sum()
+    return column, f"has {infinite:,} infinite values, read as missing." if infinite else None
+
+
+def _describe_dates(
+    name: str, cells: pl.Series, day_first: bool | None
+) -> tuple[Column, str | None] | None:
+    sample = cells.drop_nulls().head(_TRIAL_CELLS).str.to_lowercase()
+    if not (sample.str.contains(r"\d\D+\d") | sample.is_in(values.MISSING_MARKS)).all():
+        return None
+    readings: dict[str, pl.Series] = {}
+    for style in values.DATE_STYLES:
+        if (dates := _parse_all(cells, "datetime", style)) is not None:
+            readings[style] = dates
+            if style == "iso":
+                break
+    if not readings:
+        return None
+    preferred = "%m" if day_first is False else "%d"
+    style = next((style for style in readings if style.startswith(preferred)), next(iter(readings)))
+    column = _summary(name, "datetime", readings[style], date_style=style)
+    if day_first is None and any(not other.equals(readings[style]) for other in readings.values()):
+        return column, (
+            "has dates that could be day first or month first, and was read day first. "
+            "Upload with day_first=true or day_first=false to settle it."
+        )
+    return column, None
+
+
+def _nearly_numbers(cells: pl.Series) -> str | None:
+    bad = values.misfits(cells, values.parse(cells, "number"))
+    if not 0 < len(bad) <= (len(cells) - cells.null_count()) / 10:
+        return None
+    return f"is not read as numbers, because row {bad[0] + 1} has {quoted(cells[bad[0]])}."

@@ -1,0 +1,173 @@
+"""Turns the cells of a row into a network's inputs, the same way in training and in prediction.
+
+Nothing here learns from the data in a way that a fold could profit by: the origins and units only
+bring numbers within float32's reach, and cancel when each fold applies its own scaling.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from tabkiln.errors import listed, quoted
+from tabkiln.specs import ColumnType
+from tabkiln.tables import values
+from tabkiln.tables.columns import Column
+from tabkiln.tables.levels import UNKNOWN, Level, LevelIndex, count_levels
+from tabkiln.tables.table import Table
+
+Floats = NDArray[np.float64]
+
+LARGEST = 1e15  # its square is finite in float32
+_DATE_MEASURES = 8
+
+
+@dataclass(frozen=True)
+class Encoded:
+    numbers: NDArray[np.float32]  # (rows, measures and gap flags), NaN where missing
+    codes: NDArray[np.int32]  # (rows, categories), UNKNOWN for a level not met in training
+    warnings: list[str]
+
+
+class Measure(BaseModel, frozen=True):
+    """One number taken from a cell. A number or a boolean gives one, and a date several."""
+
+    column: str
+    origin: float
+    unit: float
+    continuous: bool
+    has_gaps: bool
+
+    @classmethod
+    def fit(cls, column: str, raw: Floats) -> Self:
+        present = np.sort(raw[np.isfinite(raw)])
+        has_gaps = len(present) < len(raw)
+        if not len(present):
+            return cls(column=column, origin=0, unit=1, continuous=False, has_gaps=has_gaps)
+        origin = present[len(present) // 2]
+        away = np.abs(present[present != origin] / 2 - origin / 2)  # halves cannot overflow
+        unit = np.sort(away)[len(away) // 2] if len(away) else 1.0
+        continuous = np.count_nonzero(present[1:] != present[:-1]) > 1
+        return cls(
+            column=column,
+            origin=origin,
+            unit=unit or 1,
+            continuous=bool(continuous),
+            has_gaps=has_gaps,
+        )
+
+
+class Input(BaseModel, frozen=True):
+    name: str
+    type: ColumnType
+    date_style: str = "iso"
+    levels: list[Level] = []  # the most common first
+
+
+class Encoder(BaseModel, frozen=True):
+    inputs: list[Input]
+    measures: list[Measure]
+
+    @classmethod
+    def fit(cls, table: Table, columns: Sequence[tuple[Column, ColumnType]]) -> Self:
+        """Fit to these columns, each read as the type beside it."""
+        inputs = []
+        for column, kind in columns:
+            levels = _levels(table, column) if kind == "category" else []
+            inputs.append(
+                Input(name=column.name, type=kind, date_style=column.date_style, levels=levels)
+            )
+        blocks = _raw_measures(table, inputs)
+        measures = [Measure.fit(*pair) for block in blocks for pair in zip(*block, strict=True)]
+        return cls(inputs=inputs, measures=measures)
+
+    @cached_property
+    def categories(self) -> list[Input]:
+        return [column for column in self.inputs if column.type == "category"]
+
+    @cached_property
+    def flagged(self) -> list[int]:
+        """The measures that had gaps in training, and so are followed by a flag for them."""
+        return [place for place, measure in enumerate(self.measures) if measure.has_gaps]
+
+    @property
+    def width(self) -> int:
+        return len(self.measures) + len(self.flagged)
+
+    @cached_property
+    def _indexes(self) -> dict[str, LevelIndex]:
+        return {column.name: LevelIndex(column.levels) for column in self.categories}
+
+    @cached_property
+    def _origins_and_units(self) -> Floats:
+        return np.array([(m.origin, m.unit) for m in self.measures]).reshape(-1, 2)
+
+    def encode(self, table: Table) -> Encoded:
+        table.require([column.name for column in self.inputs])
+        warnings: list[str] = []
+        return Encoded(self._numbers(table, warnings), self._codes(table, warnings), warnings)
+
+    def _numbers(self, table: Table, warnings: list[str]) -> NDArray[np.float32]:
+        numbers = np.empty((table.rows, self.width), np.float32)
+        start = 0
+        for names, raw in _raw_measures(table, self.inputs):
+            if (infinite := np.isinf(raw)).any():
+                where = listed(names[i] for i in np.flatnonzero(infinite.any(axis=1)).tolist())
+                warnings.append(f"Infinite values in {where} are read as missing.")
+                raw = np.where(infinite, np.nan, raw)
+            end = start + len(raw)
+            origin, unit = np.hsplit(self._origins_and_units[start:end], 2)
+            with np.errstate(over="ignore"):
+                numbers[:, start:end] = ((raw - origin) / unit).clip(-LARGEST, LARGEST).T
+            start = end
+        numbers[:, start:] = np.isnan(numbers[:, self.flagged])
+        return numbers
+
+    def _codes(self, table: Table, warnings: list[str]) -> NDArray[np.int32]:
+        codes = np.empty((table.rows, len(self.categories)), np.int32)
+        for place, (name, cells) in enumerate(table.columns(list(self._indexes))):
+            found = codes[:, place] = self._indexes[name].codes(cells)
+            if (unknown := found == UNKNOWN).any():
+                unseen = cells.filter(unknown).drop_nulls().unique(maintain_order=True)
+                if len(unseen):
+                    warnings.append(
+                        f"Column {quoted(name)} has values that training never saw, "
+                        f"which are read as unknown: {listed(unseen, most=5)}."
+                    )
+        return codes
+
+
+def _levels(table: Table, column: Column) -> list[Level]:
+    counts = count_levels(column, table.cells([column.name]))
+    return sorted(counts, key=lambda level: (-counts[level], level or ""))
+
+
+def _raw_measures(table: Table, inputs: list[Input]) -> Iterator[tuple[Sequence[str], Floats]]:
+    """Blocks shaped (measures, rows), each with the names of the columns behind it."""
+    for kind in ("number", "boolean"):
+        for names, cells in table.blocks([column.name for column in inputs if column.type == kind]):
+            parsed = values.read(cells, names, kind).cast(pl.Float64)
+            yield names, parsed.to_numpy().reshape(len(names), table.rows)
+    for column in inputs:
+        if column.type == "datetime":
+            names = [column.name]
+            dates = values.read(table.cells(names), names, "datetime", column.date_style)
+            yield names * _DATE_MEASURES, _date_measures(dates)
+
+
+def _date_measures(dates: pl.Series) -> Floats:
+    """The time itself, the day of the month, and the place in the year, the week and the day."""
+    days = dates.dt.epoch("ms").to_numpy() / 86_400_000
+    turns = [
+        dates.dt.ordinal_day().cast(pl.Float64).to_numpy() / 366,
+        dates.dt.weekday().cast(pl.Float64).to_numpy() / 7,
+        days % 1,
+    ]
+    # Rounded, or the error in a sine that should be constant would be scaled up into an input.
+    waves = [wave(2 * np.pi * turn).round(6) for turn in turns for wave in (np.sin, np.cos)]
+    return np.stack([days, dates.dt.day().cast(pl.Float64).to_numpy(), *waves])

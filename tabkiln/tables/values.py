@@ -1,0 +1,91 @@
+"""What the text of a cell means under each column type."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Literal
+
+import polars as pl
+
+from tabkiln.errors import InvalidInputError, quoted
+
+ValueType = Literal["number", "boolean", "datetime"]
+
+# These mean "missing" only among numbers, booleans and dates. As a category, NA is Namibia.
+MISSING_MARKS = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-"]
+
+_TIMES = ["", " %H:%M:%S%.f", " %H:%M"]
+ISO_FORMATS = [
+    "%Y-%m-%d",
+    *(
+        f"%Y-%m-%d{gap}{time}{zone}"
+        for zone in ("", "%#z")
+        for time in ("%H:%M:%S%.f", "%H:%M")
+        for gap in " T"
+    ),
+]
+_DAYS = [
+    *("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),
+    *("%d/%m/%y", "%m/%d/%y", "%d %B %Y", "%B %d, %Y", "%d-%b-%Y"),
+]
+# A column keeps to one way of writing the day. ISO 8601 is understood in any column.
+DATE_STYLES: dict[str, list[str]] = {"iso": ISO_FORMATS} | {
+    day: [day + time for time in _TIMES] + ISO_FORMATS for day in _DAYS
+}
+
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
+_PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,30})(\.[0-9]{0,30})?([eE][+-]?[0-9]{1,2})?")
+_NOUNS = {"number": "a number", "boolean": "true or false", "datetime": "a date like the others"}
+
+
+def parse(cells: pl.Series, kind: ValueType, date_style: str = "iso") -> pl.Series:
+    """The cells' values, with null for whatever is missing or not understood."""
+    if kind == "number":
+        return cells.cast(pl.Float64, strict=False)
+    if kind == "boolean":
+        return cells.str.to_lowercase().replace_strict(
+            _BOOLEANS, default=None, return_dtype=pl.Boolean
+        )
+    return _parse_dates(cells, DATE_STYLES[date_style])
+
+
+def _parse_dates(cells: pl.Series, formats: list[str]) -> pl.Series:
+    dates = pl.Series(cells.name, dtype=pl.Datetime("us")).extend_constant(None, len(cells))
+    for date_format in formats:
+        if dates.null_count() == cells.null_count():
+            break
+        more = cells.str.to_datetime(date_format, time_unit="us", strict=False)
+        more = more.dt.replace_time_zone(None)
+        # %Y also takes "20" or "1", which would make a date of any code such as 1-2-3.
+        dates = dates.zip_with(dates.is_not_null() | (more.dt.year() < 1000), more)
+    return dates
+
+
+def misfits(cells: pl.Series, values: pl.Series) -> pl.Series:
+    """The places of the cells that are neither understood nor a mark for "missing"."""
+    if values.null_count() == cells.null_count():
+        return pl.Series(dtype=pl.UInt32)
+    places = (values.is_null() & cells.is_not_null()).arg_true()
+    return places.filter(~cells.gather(places).str.to_lowercase().is_in(MISSING_MARKS))
+
+
+def read(
+    cells: pl.Series, names: Sequence[str], kind: ValueType, date_style: str = "iso"
+) -> pl.Series:
+    """The values of the named columns, laid end to end; a cell that has none is an error."""
+    values = parse(cells, kind, date_style)
+    if len(bad := misfits(cells, values)):
+        column, row = divmod(bad[0], len(cells) // len(names))
+        raise InvalidInputError(
+            f"Row {row + 1}, column {quoted(names[column])}: "
+            f"{quoted(cells[bad[0]])} is not {_NOUNS[kind]}."
+        )
+    return values
+
+
+def loose(text: str) -> str:
+    """One spelling for 1, 1.0 and 1e0, or for Yes and yes. 01 stays apart from 1."""
+    if not _PLAIN_NUMBER.fullmatch(text):
+        return text.casefold()
+    digits = f"{Decimal(text):f}"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits

@@ -1,0 +1,195 @@
+"""Takes one stack through its epochs, checking it against the validation rows as it goes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tabkiln.model.network import Network, Scaling
+from tabkiln.training.examples import Rows
+from tabkiln.training.perceptron import PerceptronStack
+from tabkiln.training.readouts import score_unblended
+from tabkiln.training.records import Check, Record
+from tabkiln.training.stack import Stack, State, first_state
+from tabkiln.training.study import Member, Study
+
+_CHECKS = 25
+_TRAIN_SCORE_ROWS = 2048
+_WEIGHTS, _ORDER, _DROPOUT, _SAMPLE = range(4)  # purposes of randomness
+
+# Called after each step with the share of the stack's steps done. False means "time is up".
+Pulse = Callable[[float], bool]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """`tensors` has the `kept` weights and the validation rows' `outputs`, and for a trial that
+    has epochs left, what it needs to go on."""
+
+    record: Record
+    tensors: State
+
+
+def fit(
+    study: Study, members: Sequence[Member], earlier: Sequence[Fitted], pulse: Pulse
+) -> list[Fitted]:
+    """Train members of one shape: from the start, or from where `earlier` left each of them."""
+    run = _Run(study, members, earlier or [_untrained(study, member) for member in members])
+    leg = members[0].leg
+    for epoch in range(leg.start + 1, leg.stop + 1):
+        if all(record.finished for record in run.records):
+            break
+        is_due = epoch == leg.stop or _is_checked(members[0], epoch)
+        if not run.epoch(epoch, is_due, pulse):
+            break
+    return run.finish()
+
+
+def _is_checked(member: Member, epoch: int) -> bool:
+    trial = member.trial
+    if trial.early_stopping is not None or trial.family == "perceptron":
+        return True
+    return epoch * _CHECKS // trial.epochs > (epoch - 1) * _CHECKS // trial.epochs
+
+
+def _untrained(study: Study, member: Member) -> Fitted:
+    trial, fold = member.trial, member.fold
+    weights = trial.first_weights(study.generator(_WEIGHTS, trial.stream, fold.number))[0]
+    outputs = torch.full((trial.architecture.outputs, fold.validation_rows), math.nan)
+    unset = torch.full_like(weights, math.nan)
+    return Fitted(Record(), first_state(weights) | {"kept": unset, "outputs": outputs})
+
+
+def _padded(rows: Sequence[Rows], length: int) -> Tensor:
+    """(members, length), with a short member's rows begun again."""
+    return torch.from_numpy(np.stack([np.resize(each, length) for each in rows]))
+
+
+class _Run:
+    def __init__(self, study: Study, members: Sequence[Member], earlier: Sequence[Fitted]) -> None:
+        self.study, self.members = study, members
+        self.leg, self.trial, self.fold = members[0].leg, members[0].trial, members[0].fold
+        self.records = [each.record.model_copy(deep=True) for each in earlier]
+        self.state = {
+            name: torch.stack([each.tensors[name] for each in earlier])
+            for name in earlier[0].tensors
+        }
+        scaling = Scaling.join([study.scaling(m.fold, self.trial.architecture) for m in members])
+        kind = PerceptronStack if self.trial.family == "perceptron" else Stack
+        self.stack = kind(study.examples, [m.trial for m in members], scaling, self.state)
+        self.validation = _padded([m.fold.validation for m in members], self.fold.validation_rows)
+        self.steps_an_epoch = math.ceil(self.fold.epoch_rows / self.trial.batch_size)
+        self.epoch_rows = self.fold.epoch_rows
+        if self.trial.is_tuned and self.steps_an_epoch > 1:  # no short, noisy last batch
+            self.epoch_rows = self.steps_an_epoch * self.trial.batch_size
+
+    def epoch(self, epoch: int, is_due: bool, pulse: Pulse) -> bool:
+        """Train for one epoch, counted from 1. Returns whether there is time for another."""
+        if self.stack.dropout:
+            self.stack.dropout.random.manual_seed(
+                self.study.generator(_DROPOUT, epoch).initial_seed()
+            )
+        self.stack.loss_sums.zero_()
+        total = self.trial.epochs * self.steps_an_epoch
+        first = (epoch - 1) * self.steps_an_epoch
+        seen, norms, in_time = 0, None, True
+        for done, rows in enumerate(self._order(epoch).split(self.trial.batch_size, dim=1), first):
+            if done == first and (is_due or done == 0):
+                norms = self.stack.step(rows, done, total, measure=True)
+            else:
+                self.stack.step(rows, done, total)
+            seen += rows.shape[1]
+            if not (in_time := pulse(self._share_done(done + 1))):
+                break
+        if is_due or not in_time:
+            self._check(epoch, (self.stack.loss_sums / seen).tolist(), norms)
+        for place, record in enumerate(self.records):
+            record.out_of_time = not in_time and not record.finished
+            if epoch == 1 and norms is not None:
+                record.first_gradient_norms = norms[place].tolist()
+        return in_time
+
+    def _share_done(self, steps: int) -> float:
+        return (steps / self.steps_an_epoch - self.leg.start) / (self.leg.stop - self.leg.start)
+
+    def _order(self, epoch: int) -> Tensor:
+        shuffled = {
+            (stream, fold): self.study.random(_ORDER, stream, fold.number, epoch).permutation(
+                fold.train
+            )
+            for stream, fold in {(m.trial.stream, m.fold) for m in self.members}
+        }
+        return _padded([shuffled[m.trial.stream, m.fold] for m in self.members], self.epoch_rows)
+
+    def _check(self, epoch: int, train_losses: list[float], norms: Tensor | None) -> None:
+        network = self.stack.to_serve()
+        outputs, losses = self.stack.evaluate(network, self.validation)
+        for place, (member, record) in enumerate(zip(self.members, self.records, strict=True)):
+            if record.finished:
+                continue
+            means = self._mean_losses(member.fold.validation, losses[place])
+            self._keep(place, epoch, means, network.weights[place], outputs[place])
+            check = Check(
+                epoch=epoch,
+                train_loss=train_losses[place],
+                validation_loss=means[0],
+                gradient_norms=[] if norms is None else norms[place].tolist(),
+            )
+            record.checks.append(check)
+            record.finished = (
+                not math.isfinite(check.train_loss)
+                or (self.trial.family == "perceptron" and check.train_loss == 0)
+                or epoch - record.kept_epoch >= (self.trial.early_stopping or math.inf)
+            )
+
+    def _mean_losses(self, rows: Rows, losses: Tensor) -> list[float]:
+        """Over all the rows, the even ones and the odd ones. NaN where there are none."""
+        values, weights = losses.numpy()[: len(rows)], self.study.examples.weights.numpy()[rows]
+        sums = [(float(values[i::2].sum()), float(weights[i::2].sum())) for i in (0, 1)]
+        sums.insert(0, (sums[0][0] + sums[1][0], sums[0][1] + sums[1][1]))
+        return [loss / weight if weight else math.nan for loss, weight in sums]
+
+    def _keep(
+        self, place: int, epoch: int, losses: list[float], weights: Tensor, outputs: Tensor
+    ) -> None:
+        """Keep the best weights, but score each row at the epoch that the other half chose.
+
+        A row that had helped to choose the epoch would flatter the score.
+        """
+        record = self.records[place]
+        can_choose = self.trial.keeps_best and len(self.members[place].fold.validation) > 1
+        is_best = [
+            not can_choose or loss < lowest or lowest == math.inf
+            for loss, lowest in zip(losses, record.lowest_losses, strict=True)
+        ]
+        for part, loss in enumerate(losses):
+            if loss < record.lowest_losses[part]:
+                record.lowest_losses[part] = loss
+        if is_best[0]:
+            self.state["kept"][place], record.kept_epoch, record.loss = weights, epoch, losses[0]
+        if is_best[1]:
+            self.state["outputs"][place, :, 1::2] = outputs[:, 1::2]
+        if is_best[2]:
+            self.state["outputs"][place, :, 0::2] = outputs[:, 0::2]
+
+    def finish(self) -> list[Fitted]:
+        study, length = self.study, min(self.fold.epoch_rows, _TRAIN_SCORE_ROWS)
+        samples = {
+            fold: study.random(_SAMPLE, fold.number).permutation(fold.train)[:length]
+            for fold in {member.fold for member in self.members}
+        }
+        rows = [samples[member.fold] for member in self.members]
+        kept = Network(self.trial.architecture, self.state["kept"], self.stack.network.scaling)
+        outputs, losses = self.stack.evaluate(kept, _padded(rows, length))
+        names = ["kept", "outputs"] if self.leg.stop == self.trial.epochs else list(self.state)
+        fitted = []
+        for place, (member, record) in enumerate(zip(self.members, self.records, strict=True)):
+            held_out = self.state["outputs"][place]
+            record.score = score_unblended(study, member.fold.validation, held_out)
+            record.train_score = score_unblended(study, rows[place], outputs[place])
+            record.train_loss = self._mean_losses(rows[place], losses[place])[0]
+            fitted.append(Fitted(record, {name: self.state[name][place] for name in names}))
+        return fitted

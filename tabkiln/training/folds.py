@@ -1,0 +1,122 @@
+"""Splits the examples into folds."""
+
+import heapq
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from tabkiln.errors import InvalidInputError, quoted
+from tabkiln.model.target import Classes
+from tabkiln.tables.table import Table
+from tabkiln.training.examples import Examples, Rows
+from tabkiln.training.problem import Problem
+
+_FOLDS = 5
+_SMALL_TABLE_ROWS = 200
+_SMALL_TABLE_FOLDS = 10  # each fold then gives up fewer of the few rows
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    number: int
+    train: Rows
+    validation: Rows
+    # Folds that are stacked take the same steps, so a shorter one repeats a few rows each epoch.
+    epoch_rows: int
+    validation_rows: int  # likewise
+
+
+def split(problem: Problem, examples: Examples, table: Table) -> list[Fold]:
+    cv = problem.spec.cv
+    if cv.time_column is not None:
+        times = _ranks(problem, examples, table, cv.time_column)
+        return _forward_in_time(times, cv.folds or _FOLDS, cv.time_column)
+    if cv.group_column is not None:
+        groups = _ranks(problem, examples, table, cv.group_column)
+    else:
+        groups = _copies(examples)
+    group_count = int(groups.max()) + 1
+    usual = _SMALL_TABLE_FOLDS if len(examples) < _SMALL_TABLE_ROWS else _FOLDS
+    count = cv.folds or max(2, min(usual, group_count))
+    if count > group_count:
+        raise InvalidInputError(
+            f"There are {group_count} rows or groups, too few for {count} folds."
+        )
+    classes = examples.truth if isinstance(examples.target, Classes) else np.zeros(len(examples))
+    homes = deal(groups, classes.astype(np.int64), count, np.random.default_rng(problem.spec.seed))
+    sizes = np.bincount(homes)
+    lengths = len(homes) - int(sizes.min()), int(sizes.max())
+    return [
+        Fold(k, np.flatnonzero(homes != k), np.flatnonzero(homes == k), *lengths)
+        for k in range(count)
+    ]
+
+
+def all_rows(examples: Examples, number: int) -> Fold:
+    rows = np.arange(len(examples))
+    return Fold(number, rows, rows[:0], len(rows), 0)
+
+
+def deal(groups: Rows, classes: Rows, count: int, random: np.random.Generator) -> Rows:
+    """Each row's fold. Class by class, the largest group left goes to the emptiest fold.
+
+    For groups of one row this is stratified K-fold. scikit-learn's splitter for both at once takes
+    minutes on a million groups, and refuses a table whose classes are all smaller than `count`.
+    """
+    _, first_rows, sizes = np.unique(groups, return_index=True, return_counts=True)
+    order = np.lexsort((random.random(len(sizes)), -sizes, classes[first_rows]))
+    loads = [(0, fold) for fold in range(count)]
+    homes = np.empty(len(sizes), np.int64)
+    for group, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
+        load, homes[group] = loads[0]
+        heapq.heapreplace(loads, (load + size, loads[0][1]))
+    return homes[groups]
+
+
+def _copies(examples: Examples) -> Rows:
+    """Puts copies of a row in one group, or the network would be tested on what it has seen.
+
+    Where the inputs can take so few values that rows repeat by chance, new rows will repeat them
+    too, and holding all of one pattern back would be the wrong test.
+    """
+    columns = [*examples.numbers.numpy().T, *examples.codes.numpy().T]
+    hashes = pl.Series(examples.truth).hash().to_numpy(writable=True)
+    chance = float(len(examples))  # how many rows would match a given row by chance
+    for column in map(pl.Series, columns):
+        hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + column.hash().to_numpy()
+        if chance > 0.01:
+            chance *= float(np.square(column.unique_counts().to_numpy() / len(column)).sum())
+    _, first_rows, groups = np.unique(hashes, return_index=True, return_inverse=True)
+    if chance > 0.01 or len(first_rows) < 50:
+        return np.arange(len(examples))
+    return np.unique(first_rows[groups], return_inverse=True)[1]  # numbered as they first appear
+
+
+def _ranks(problem: Problem, examples: Examples, table: Table, name: str) -> Rows:
+    """The column's values as 0, 1, 2… in their own order."""
+    cells = problem.columns[name].read(table.cells([name])).gather(examples.source_rows)
+    if cells.null_count():
+        row = examples.source_rows[cells.is_null().arg_true()[0]] + 1
+        raise InvalidInputError(f"Row {row} has no {quoted(name)}, which decides its fold.")
+    return cells.rank("dense").to_numpy().astype(np.int64) - 1
+
+
+def _forward_in_time(times: Rows, count: int, name: str) -> list[Fold]:
+    """Cuts the rows into `count + 1` periods, never between rows of the same time."""
+    last = int(times.max())
+    if last < count:
+        raise InvalidInputError(
+            f"{quoted(name)} has {last + 1} different times, too few for {count} folds."
+        )
+    cuts = np.sort(times)[len(times) * np.arange(1, count + 1) // (count + 1)]
+    # Many rows at one time would make cuts coincide, so push them apart.
+    steps = np.arange(1, count + 1)
+    cuts = np.maximum.accumulate((cuts - steps).clip(0, last - count)) + steps
+    folds = []
+    for number, (start, end) in enumerate(pairwise([*cuts, last + 1])):
+        earlier = np.flatnonzero(times < start)
+        validation = np.flatnonzero((start <= times) & (times < end))
+        folds.append(Fold(number, earlier, validation, len(earlier), len(validation)))
+    return folds

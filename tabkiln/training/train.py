@@ -1,0 +1,163 @@
+"""The whole of training: a table and a problem go in, and a model and its report come out."""
+
+import math
+import statistics
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import torch
+
+from tabkiln.errors import DivergedError
+from tabkiln.model.model import Model
+from tabkiln.model.network import Network, Scaling
+from tabkiln.model.target import Classes
+from tabkiln.specs import Label, TrainSpec
+from tabkiln.tables.table import Table
+from tabkiln.training import folds
+from tabkiln.training.baselines import run_references
+from tabkiln.training.diagnosis import diagnose, why_diverged
+from tabkiln.training.examples import Examples, prepare
+from tabkiln.training.leaks import leak_warnings
+from tabkiln.training.metrics import Metric
+from tabkiln.training.problem import Problem
+from tabkiln.training.records import Result
+from tabkiln.training.report import Convergence, LeftOut, Report, Share
+from tabkiln.training.runner import Monitor, OthersWillFinishError, Runner
+from tabkiln.training.selection import Choice, Selector
+from tabkiln.training.shelf import Shelf
+from tabkiln.training.strategies import explore, is_blend
+from tabkiln.training.study import Leg, Study
+
+
+def train(
+    problem: Problem, table: Table, shelf: Shelf, monitor: Monitor, cores: int
+) -> tuple[Model, Report]:
+    spec = problem.spec
+    deadline = time.monotonic() + (spec.time_limit or math.inf)
+    study = _study(problem, table, monitor)
+    runner = Runner(study, shelf, monitor, cores, deadline)
+    references = run_references(runner, progress=0.05, with_probe=not is_blend(spec))
+    finalists = explore(spec, runner, progress=0.85 if spec.refit else 0.98)
+    sound = [result for result in finalists.results if not result.diverged]
+    if not sound:
+        raise DivergedError(why_diverged(finalists.results))
+
+    selector = Selector(study, shelf, sound, finalists.blended)
+    choice = selector.choose()
+    best = choice.results[0]
+    served = _refit(runner, choice) if _wants_refit(spec, best) else choice.results
+    examples = study.examples
+    networks = [_network(runner, result.leg) for result in served]
+    positive, factors = study.metric.positive, choice.readout.class_factors
+    report = Report(
+        task=problem.task,
+        metric=problem.metric,
+        positive_class=_label(examples, positive),
+        rows=len(examples),
+        params=best.trial.params,
+        blend=[
+            Share(trial=result.trial.number, share=share)
+            for result, share in zip(choice.results, choice.readout.shares, strict=True)
+        ],
+        cv=selector.estimate(choice),
+        baselines=references.baselines(),
+        diagnosis=diagnose(best, references),
+        threshold=factors[1 - positive] if factors and positive is not None else None,
+        perceptron=_convergence(served[0]),
+        left_out=[LeftOut(column=name, reason=why) for name, why in problem.left_out.items()],
+        warnings=examples.warnings + leak_warnings(examples) + _warnings(runner, served[0], spec),
+    )
+    return Model(examples.encoder, examples.target, networks, choice.readout), report
+
+
+def help_train(problem: Problem, table: Table, shelf: Shelf, monitor: Monitor, cores: int) -> None:
+    """Train those of another worker's trials that no one has claimed, and shelve them."""
+    runner = Runner(_study(problem, table, monitor), shelf, monitor, cores, helping=True)
+    with suppress(OthersWillFinishError):
+        explore(problem.spec, runner, progress=1)
+
+
+class _Watched(Table):
+    """Gives the monitor a chance to cancel while a large table is read."""
+
+    def __init__(self, table: Table, monitor: Monitor) -> None:
+        self._table, self._monitor, self.rows = table, monitor, table.rows
+
+    def cells(self, names: Sequence[str]) -> pl.Series:
+        self._monitor.progress(0)
+        return self._table.cells(names)
+
+    def require(self, names: Sequence[str]) -> None:
+        self._table.require(names)
+
+
+def _study(problem: Problem, table: Table, monitor: Monitor) -> Study:
+    table = _Watched(table, monitor)
+    examples = prepare(problem, table)
+    metric = Metric(problem.metric, _positive_class(problem.spec, examples))
+    return Study(examples, tuple(folds.split(problem, examples, table)), metric, problem.spec.seed)
+
+
+def _positive_class(spec: TrainSpec, examples: Examples) -> int | None:
+    if not isinstance(examples.target, Classes) or examples.target.outputs != 2:
+        return None
+    if spec.positive_class is not None:
+        return examples.target.find(spec.positive_class, "positive_class")
+    return int(np.mean(examples.truth) <= 0.5)
+
+
+def _label(examples: Examples, place: int | None) -> Label | None:
+    target = examples.target
+    return target.labels[place] if isinstance(target, Classes) and place is not None else None
+
+
+def _wants_refit(spec: TrainSpec, best: Result) -> bool:
+    return spec.refit or spec.cv.time_column is not None or best.trial.family == "perceptron"
+
+
+def _refit(runner: Runner, choice: Choice) -> list[Result]:
+    """Train the chosen trials on all rows, for as long as served their folds best."""
+    everything = (folds.all_rows(runner.study.examples, len(runner.study.folds)),)
+    legs = []
+    for result in choice.results:
+        best_epoch = statistics.median_high(record.kept_epoch for record in result.records)
+        stop = best_epoch if result.trial.keeps_best else result.trial.epochs
+        legs.append(Leg(replace(result.trial, early_stopping=None), everything, stop))
+    refitted = runner.run(legs, progress=0.98)
+    is_whole = [not r.diverged and not r.records[0].out_of_time for r in refitted]
+    return refitted if sum(is_whole) == len(legs) else choice.results
+
+
+def _network(runner: Runner, leg: Leg) -> Network:
+    architecture = leg.trial.architecture
+    weights = torch.stack([runner.shelf.get(member).tensors["kept"] for member in leg.members])
+    scaling = Scaling.join([runner.study.scaling(fold, architecture) for fold in leg.folds])
+    return Network(architecture, weights, scaling)
+
+
+def _convergence(served: Result) -> Convergence | None:
+    if served.trial.family != "perceptron":
+        return None
+    last = served.records[0].checks[-1]
+    mistakes = round(last.train_loss * served.leg.folds[0].epoch_rows)
+    return Convergence(converged=mistakes == 0, epochs=last.epoch, mistakes=mistakes)
+
+
+def _warnings(runner: Runner, served: Result, spec: TrainSpec) -> list[str]:
+    warnings = []
+    if runner.ran_out_of_time:
+        warnings.append("The time_limit was reached, and this is the best model so far.")
+    if _wants_refit(spec, served) and len(served.records) > 1:
+        warnings.append("Training on all rows did not finish, so the fold networks are served.")
+    if (convergence := _convergence(served)) and not convergence.converged:
+        warnings.append(
+            f"The perceptron did not converge in {convergence.epochs} epochs. No straight line "
+            "may separate the classes: try a higher degree, or the family mlp."
+        )
+    if served.trial.family != "mlp" and spec.params.hidden:
+        warnings.append(f"The family {served.trial.family} has no hidden layers to set.")
+    return warnings

@@ -1,0 +1,114 @@
+"""A trial: one candidate with every parameter settled, and what follows from them."""
+
+import math
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tabkiln.model.network import Architecture
+from tabkiln.specs import Activation, OptimizerName
+
+# How many times faster than the dense layers each part of the tuned input stage learns.
+_PACES = {"waves.frequency": 12.0, "waves": 3.0, "vectors": 1.0, "scale": 12.0}
+_WARM_UP = 0.05
+_FALL = 0.7
+
+
+@dataclass(frozen=True)
+class Trial:
+    family: str
+    recipe: str
+    hidden: list[int]
+    activation: Activation
+    dropout: float
+    optimizer: OptimizerName
+    learning_rate: float
+    weight_decay: float
+    epochs: int
+    batch_size: int
+    degree: int
+    init: str
+    init_scale: float
+    gradient_clip: float | None
+    early_stopping: int | None
+    frequency: float | None
+
+    number: int = field(kw_only=True)
+    architecture: Architecture = field(kw_only=True)
+    # Trials of one stream start from the same weights and see the same batches, so that a search
+    # compares parameters and not luck. Trials that will be blended each have their own.
+    stream: int = field(kw_only=True, default=0)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if not f.kw_only}
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.recipe == "tuned" and self.family != "perceptron"
+
+    @property
+    def keeps_best(self) -> bool:
+        return self.is_tuned or self.early_stopping is not None
+
+    @property
+    def beta2(self) -> float:
+        return 0.95 if self.is_tuned else 0.999
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        """Trials can share a stack if these are equal."""
+        schedule = (self.optimizer, self.epochs, self.batch_size, self.early_stopping)
+        return (self.family, self.recipe, self.architecture, *schedule)
+
+    @property
+    def undecayed(self) -> int:
+        """How many weights, at the start of a row, are the waves'. Decay would flatten them."""
+        shapes = self.architecture.shapes.items()
+        return sum(math.prod(shape) for name, shape in shapes if name.startswith("waves"))
+
+    def rate_factor(self, share_done: float) -> float:
+        if not self.is_tuned:
+            return 1.0
+        return min(share_done / _WARM_UP, 1.0, (1 - share_done) / _FALL)
+
+    def paces(self) -> Tensor:
+        """A factor on the rate for each weight of the input stage."""
+        parts = [
+            torch.full((math.prod(shape),), _PACES.get(name) or _PACES[name.partition(".")[0]])
+            for name, shape in self.architecture.shapes.items()
+            if not name.startswith("dense")
+        ]
+        return torch.cat(parts) if parts else torch.empty(0)
+
+    def first_weights(self, random: torch.Generator) -> Tensor:
+        """One member's row of weights, (1, size)."""
+        weights = torch.zeros(1, self.architecture.size)
+        parameters = self.architecture.views(weights)
+        if "scale" in parameters:
+            parameters["scale"].fill_(1)
+        if "waves.phase" in parameters:
+            parameters["waves.frequency"].normal_(0, self.frequency or 1, generator=random)
+            parameters["waves.phase"].uniform_(-math.pi, math.pi, generator=random)
+            mix = parameters["waves.mix.weight"]
+            mix.normal_(0, (3 * mix.shape[-1]) ** -0.5, generator=random)
+        # The tuned recipe and the perceptron start with a last layer of zeros.
+        for depth in range(
+            len(self.hidden) + (self.recipe == "plain" and self.family != "perceptron")
+        ):
+            weight, bias = parameters[f"dense{depth}.weight"], parameters[f"dense{depth}.bias"]
+            self._draw_layer(weight, bias, random)
+        return weights
+
+    def _draw_layer(self, weight: Tensor, bias: Tensor, random: torch.Generator) -> None:
+        _, after, before = weight.shape
+        if self.init == "torch":
+            weight.uniform_(-(before**-0.5), before**-0.5, generator=random)
+            bias.uniform_(-(before**-0.5), before**-0.5, generator=random)
+        else:
+            variance = {"xavier": 2 / (before + after), "he": 2 / before, "normal": 1}[self.init]
+            weight.normal_(0, math.sqrt(variance), generator=random)
+        weight.mul_(self.init_scale)
+        bias.mul_(self.init_scale)

@@ -1,0 +1,1 @@
+"""Celery workers, which run the jobs that the database holds."""

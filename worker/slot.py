@@ -1,0 +1,96 @@
+"""Claims a job, runs it, and records how it ended. With none to claim, helps another worker."""
+
+import logging
+import os
+import socket
+import threading
+from contextlib import suppress
+
+import joblib
+
+from tabkiln.errors import TabkilnError
+from tabkiln.model.layers import use_one_thread_a_call
+from tabkiln.settings import Settings
+from tabkiln.storage import jobs, leases
+from tabkiln.storage.database import UNAVAILABLE, Database
+from tabkiln.storage.files import FileStore
+from tabkiln.storage.jobs import Failure
+from tabkiln.storage.leases import Lease, LeaseLostError
+from tabkiln.training.lanes import LaneKilledError
+
+from .attempt import Attempt, Help, StoppingError
+from .train import Trainer
+
+logger = logging.getLogger("tabkiln.worker")
+
+
+class Slot:
+    def __init__(self, settings: Settings, stopping: threading.Event) -> None:
+        use_one_thread_a_call()
+        self._lease_seconds = settings.lease_seconds
+        self._stopping = stopping
+        self._database = Database(settings)
+        self._files = FileStore(settings)
+        available = joblib.cpu_count()  # which knows a container's quota
+        cores = settings.cores or available
+        self._cores = _name_cores(uses_all=cores >= available)
+        self._trainer = Trainer(self._database, self._files, cores)
+
+    def work(self) -> None:
+        with self._database.write() as connection:
+            own = leases.claim(connection, self._lease_seconds)
+            shared = None if own else leases.find_shared(connection, self._cores)
+        if own:
+            self._run(own)
+        elif shared:
+            self._help(shared)
+
+    def _run(self, lease: Lease) -> None:
+        attempt = Attempt(self._database, lease, self._stopping, self._cores)
+        with suppress(LeaseLostError), attempt:
+            try:
+                self._trainer.run(attempt)
+            except (LeaseLostError, *UNAVAILABLE):
+                raise  # the job is no longer ours, or the sweeper will queue it again
+            except StoppingError:
+                with attempt.transaction() as connection:
+                    lease.release(connection)
+            except LaneKilledError:
+                with attempt.transaction() as connection:
+                    lease.crash(connection)
+            except Exception as error:
+                with attempt.transaction() as connection:
+                    lease.fail(connection, _failure(error, lease.job_id))
+        self._clear_if_ended(lease.job_id)
+
+    def _help(self, lease: Lease) -> None:
+        # The shelf goes when the job ends, and the holder meets any fault in the job for itself.
+        endings = (LeaseLostError, StoppingError, FileNotFoundError, TabkilnError, LaneKilledError)
+        with suppress(*endings), Help(self._database, lease, self._stopping) as part:
+            self._trainer.help(part)
+            with self._database.write() as connection:
+                lease.offer_work(connection, None)
+        self._clear_if_ended(lease.job_id)
+
+    def _clear_if_ended(self, job_id: str) -> None:
+        with self._database.read() as connection:
+            if jobs.get(connection, job_id).has_ended:
+                self._files.clear_shelf(job_id)
+
+
+def _name_cores(uses_all: bool) -> str:
+    """A name for the cores that a slot keeps busy. Slots with one name cannot help each other."""
+    if not uses_all:
+        return f"{socket.gethostname()} {os.getpid()}"
+    affinity = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else "all"
+    return f"{socket.gethostname()} {affinity}"
+
+
+def _failure(error: Exception, job_id: str) -> Failure:
+    if isinstance(error, TabkilnError):
+        return Failure(code=error.code, detail=str(error))
+    if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+        detail = "The worker ran out of memory. Try a smaller network or a smaller batch_size."
+        return Failure(code="out_of_memory", detail=detail)
+    logger.error("Job %s failed", job_id, exc_info=error)
+    return Failure(code="internal", detail="The worker met a fault of its own. Its log has more.")
