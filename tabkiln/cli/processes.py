@@ -86,7 +86,7 @@ def _exit_on_sigterm() -> None:
 
 def _is_loopback(host: str) -> bool:
     try:
-        addresses = socket.getaddrinfo(host or None, None, flags=socket.AI_PASSIVE)
+        addresses = socket.getaddrinfo(host or "0.0.0.0", None)  # an empty host means every address
     except socket.gaierror as error:
         raise ConfigurationError(f"The host {host!r} is unknown: {error}") from error
     return all(ip_address(address[4][0]).is_loopback for address in addresses)

@@ -91,8 +91,8 @@ _ACTIVATIONS: dict[Activation, tuple[Callable[[Tensor], Tensor], Callable[..., T
 
 def activate(x: Tensor, activation: Activation, tape: Tape | None) -> Tensor:
     function, derivative = _ACTIVATIONS[activation]
-    # While training, exponentials that would leave a tail are taken a member at a time.
-    apart = tape and activation in ("sigmoid", "silu") and x[0].numel() % LANES
+    # Exponentials that would leave a tail are taken a member at a time.
+    apart = activation in ("sigmoid", "silu") and x[0].numel() % LANES
     if tape:
 
         def backward(gradient: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from tabkiln.training.examples import Examples, Rows
 from tabkiln.training.problem import Problem
 
 _FOLDS = 5
+_UNLIKELY = 0.1
 _SMALL_TABLE_ROWS = 200
 _SMALL_TABLE_FOLDS = 10  # each fold then gives up fewer of the few rows
 
@@ -86,10 +87,10 @@ def _copies(examples: Examples) -> Rows:
     chance = float(len(examples))  # how many rows would match a given row by chance
     for column in map(pl.Series, columns):
         hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + column.hash().to_numpy()
-        if chance > 0.01:
+        if chance > _UNLIKELY:
             chance *= float(np.square(column.unique_counts().to_numpy() / len(column)).sum())
     _, first_rows, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    if chance > 0.01 or len(first_rows) < 50:
+    if chance > _UNLIKELY or len(first_rows) < 50:
         return np.arange(len(examples))
     return np.unique(first_rows[groups], return_inverse=True)[1]  # numbered as they first appear
 

@@ -93,8 +93,11 @@ def _trimmed(shares: Floats) -> list[float]:
 
 def _temperature(probabilities: Floats, labels: Rows, weights: Floats, when: Calibration) -> float:
     def losses(log_temperature: float) -> Floats:
-        softened = soften(probabilities, np.exp(log_temperature))
-        return -np.log(softened[np.arange(len(labels)), labels] + 1e-15) * weights
+        logs = np.log(soften(probabilities, np.exp(log_temperature)) + 1e-300)
+        # As if one row in all had been labelled at random: few rows cannot justify certainty.
+        doubt = 1 / len(labels)
+        right = logs[np.arange(len(labels)), labels].clip(min=-35)
+        return np.asarray(-((1 - doubt) * right + doubt * logs.mean(axis=1)) * weights)
 
     best = minimize_scalar(lambda x: losses(x).sum(), bounds=(-3, 3), options={"xatol": 0.01}).x
     # The served average of all folds is better calibrated than the single folds seen here, and a
