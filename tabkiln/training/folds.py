@@ -15,7 +15,7 @@ from tabkiln.training.problem import Problem
 
 _FOLDS = 5
 _UNLIKELY = 0.1
-_SMALL_TABLE_ROWS = 200
+_SMALL_TABLE_ROWS = {"default": 200, "best": 50_000}
 _SMALL_TABLE_FOLDS = 10  # each fold then gives up fewer of the few rows
 
 
@@ -39,7 +39,8 @@ def split(problem: Problem, examples: Examples, table: Table) -> list[Fold]:
     else:
         groups = _copies(examples)
     group_count = int(groups.max()) + 1
-    usual = _SMALL_TABLE_FOLDS if len(examples) < _SMALL_TABLE_ROWS else _FOLDS
+    small = _SMALL_TABLE_ROWS[problem.spec.effort]
+    usual = _SMALL_TABLE_FOLDS if len(examples) < small else _FOLDS
     count = cv.folds or max(2, min(usual, group_count))
     if count > group_count:
         raise InvalidInputError(

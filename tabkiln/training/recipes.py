@@ -13,6 +13,7 @@ from tabkiln.training.trials import Trial
 MOST_WEIGHTS = 25_000_000
 MOST_TERMS = 5000
 _MOST_POLYNOMIAL_CELLS = 500_000_000
+_MOST_WAVED = 200  # on a wider table, the waves would cost many times the rest of the network
 
 _COMMON: dict[str, Any] = {
     "dropout": 0.0,
@@ -51,23 +52,23 @@ def _plain(params: Params, examples: Examples) -> dict[str, Any]:
 
 
 def _tuned(params: Params, examples: Examples) -> dict[str, Any]:
-    # About 150 steps an epoch on a large table: a step's fixed costs are then spread thinly.
-    usual_batch = 128 * 2 ** min(max(0, round(math.log2(len(examples) / 20_000))), 3)
-    batch_size = params.batch_size or usual_batch
-    rate = 0.006 if isinstance(examples.target, Classes) else 0.012
-    if params.optimizer == "sgd" or params.family == "linear":
-        rate = 0.03
+    rows = len(examples)
+    batch_size = params.batch_size or (256 if rows < 100_000 else 1024)
+    # On small tables, two narrow networks blended beat one wide one and cost less.
+    width = 64 if rows < 50_000 else 128
+    if examples.encoder.width > _MOST_WAVED and rows >= 10_000:
+        width *= 2
+    rate = 0.008 if isinstance(examples.target, Classes) else 0.014
+    is_usual = params.family == "mlp" and params.optimizer != "sgd"
     return {
-        "hidden": [96, 96, 96],
+        "hidden": [width] * 3,
         "activation": "silu",
         "optimizer": "adamw",
-        "learning_rate": rate,
-        "weight_decay": 0.2
-        if params.family == "mlp" and params.optimizer in (None, "adamw")
-        else 0.0,
+        "learning_rate": rate * math.sqrt(64 / width) if is_usual else 0.03,
+        "weight_decay": 0.2 if is_usual and params.optimizer != "adam" else 0.0,
         "batch_size": batch_size,
-        "epochs": _epochs(examples, batch_size, 400),
-        "frequency": 0.7,
+        "epochs": _epochs(examples, batch_size, 300),
+        "frequency": 1.0,
     }
 
 
@@ -82,8 +83,7 @@ def _architecture(settled: dict[str, Any], examples: Examples) -> Architecture:
     encoder, embedding = examples.encoder, None
     if settled["recipe"] == "tuned" and settled["family"] == "mlp":
         continuous = tuple(i for i, measure in enumerate(encoder.measures) if measure.continuous)
-        # On a very wide table the waves would cost many times the rest of the network.
-        continuous = continuous if len(continuous) <= 200 else ()
+        continuous = continuous if len(continuous) <= _MOST_WAVED else ()
         embedding = Embedding(continuous=continuous, waves=8, wave_features=3, vector_size=8)
     architecture = Architecture(
         numbers=encoder.width,

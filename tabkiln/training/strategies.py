@@ -1,10 +1,11 @@
 """Which trials to run, and for how long: a user's search, or the tuned recipe's own blend."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tabkiln.specs import Params, TrainSpec
+from tabkiln.training.examples import Examples
 from tabkiln.training.recipes import settle
 from tabkiln.training.records import Result
 from tabkiln.training.runner import Runner
@@ -12,12 +13,41 @@ from tabkiln.training.search import candidates
 from tabkiln.training.study import Leg
 from tabkiln.training.trials import Trial
 
+
+@dataclass(frozen=True)
+class _Variant:
+    """Changes to what the tuned recipe would choose. What the user has set is left as it is."""
+
+    params: dict[str, Any]
+    pace: float = 1.0  # a factor on the learning rate
+    growth: int = 1  # a factor on the width and on the epochs
+
+    def trial(self, asked: Params, examples: Examples, number: int) -> Trial:
+        usual = settle(asked, examples, number)
+        changes = self.params | {
+            "learning_rate": min(usual.learning_rate * self.pace / math.sqrt(self.growth), 1e12),
+            "hidden": [width * self.growth for width in usual.hidden if not asked.hidden],
+            "epochs": min(usual.epochs * self.growth, 1_000_000),
+        }
+        params = Params(**changes | asked.model_dump(exclude_none=True))
+        return settle(params, examples, number, stream=number)
+
+
 # No one setting suits both smooth, noisy tables and sharp, exact ones. So both kinds of network
 # are trained, and the out-of-fold predictions weigh them.
-_DEFAULT_BLEND: list[dict[str, Any]] = [
-    {"frequency": 0.2, "dropout": 0.05},
-    {"frequency": 2.0},
-]
+_SMOOTH = _Variant({"frequency": 0.2, "dropout": 0.05})
+_SHARP = _Variant({"frequency": 2.0}, pace=1.6)
+_VARIANTS = {
+    "default": [_SMOOTH, _SHARP],
+    "best": [
+        _SMOOTH,
+        _SHARP,
+        _Variant({"frequency": 10.0}),
+        _Variant({"frequency": 0.7, "weight_decay": 0.05}),
+        _Variant({"frequency": 0.5, "weight_decay": 0.7, "dropout": 0.1}),
+        _Variant({"frequency": 4.0, "activation": "relu", "weight_decay": 0.4}),
+    ],
+}
 _HALVING_FACTOR = 3
 
 
@@ -51,12 +81,15 @@ def _run_whole(
 
 
 def _blend(spec: TrainSpec, runner: Runner, progress: float) -> list[Result]:
-    asked = spec.params.model_dump(exclude_none=True)
-    trials = [
-        settle(Params(**variant | asked), runner.study.examples, number, stream=number)
-        for number, variant in enumerate(_DEFAULT_BLEND, start=1)
-    ]
-    return _run_whole(trials, runner, progress)
+    examples, variants = runner.study.examples, _VARIANTS[spec.effort]
+    trials = [v.trial(spec.params, examples, number) for number, v in enumerate(variants, start=1)]
+    if spec.effort == "default":
+        return _run_whole(trials, runner, progress)
+    results = _run_whole(trials, runner, progress / 2)
+    leaders = sorted(results, key=lambda result: result.rank(runner.study.metric.sign))[:2]
+    grown = [replace(variants[leader.trial.number - 1], growth=2) for leader in leaders]
+    trials = [v.trial(spec.params, examples, n) for n, v in enumerate(grown, len(variants) + 1)]
+    return results + _run_whole(trials, runner, progress, first=False)
 
 
 def _halve(trials: list[Trial], runner: Runner, progress: float) -> list[Result]:

@@ -1,0 +1,52 @@
+"""What the benchmarks share."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from tabkiln.sandbox import Api, temporary_server
+
+T = TypeVar("T")
+
+
+def timed(call: Callable[..., T], *arguments: Any, **options: Any) -> tuple[T, float]:
+    start = time.perf_counter()
+    return call(*arguments, **options), time.perf_counter() - start
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def header(*names: str) -> None:
+    print()
+    row(*names)
+    row(*["---"] * len(names))
+
+
+def two_classes(rows: int, columns: int, seed: int = 0) -> pl.DataFrame:
+    """Normal columns, and a noisy label `y` from a random network with one hidden layer."""
+    random = np.random.default_rng(seed)
+    x = random.standard_normal((rows, columns), dtype=np.float32).round(4)
+    hidden = np.maximum(x @ random.normal(0, columns**-0.5, (columns, 16)), 0)
+    logits = hidden @ random.normal(size=16)
+    logits = 4 * (logits - np.median(logits)) / logits.std()
+    return pl.DataFrame(x).with_columns(y=(logits > random.logistic(size=rows)).astype(int))
+
+
+def warm_up(api: Api, slots: int = 2) -> None:
+    """Returns when the slots have started, so that importing torch is in no one's time."""
+    dataset = api.upload(two_classes(200, 4))
+    for job in [api.submit(dataset, "y") for _ in range(3 * slots)]:
+        api.wait(job)
+
+
+@contextmanager
+def warm_server() -> Iterator[Api]:
+    with temporary_server() as api:
+        warm_up(api)
+        yield api
