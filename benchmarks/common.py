@@ -28,19 +28,19 @@ def header(*names: str) -> None:
     row(*["---"] * len(names))
 
 
-def two_classes(rows: int, columns: int, seed: int = 0) -> pl.DataFrame:
+def three_classes(rows: int, columns: int, seed: int = 0) -> pl.DataFrame:
     """Normal columns, and a noisy label `y` from a random network with one hidden layer."""
     random = np.random.default_rng(seed)
     x = random.standard_normal((rows, columns), dtype=np.float32).round(4)
     hidden = np.maximum(x @ random.normal(0, columns**-0.5, (columns, 16)), 0)
-    logits = hidden @ random.normal(size=16)
-    logits = 4 * (logits - np.median(logits)) / logits.std()
-    return pl.DataFrame(x).with_columns(y=(logits > random.logistic(size=rows)).astype(int))
+    logits = hidden @ random.normal(size=(16, 3))
+    logits = 4 * (logits - logits.mean(axis=0)) / logits.std(axis=0)
+    return pl.DataFrame(x).with_columns(y=(logits + random.gumbel(size=(rows, 3))).argmax(axis=1))
 
 
 def warm_up(api: Api, slots: int = 2) -> None:
     """Returns when the slots have started, so that importing torch is in no one's time."""
-    dataset = api.upload(two_classes(200, 4))
+    dataset = api.upload(three_classes(200, 4))
     for job in [api.submit(dataset, "y") for _ in range(3 * slots)]:
         api.wait(job)
 

@@ -14,7 +14,7 @@ from typing import Any
 import joblib
 import numpy as np
 import torch
-from common import header, row, timed, two_classes, warm_server
+from common import header, row, three_classes, timed, warm_server
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.neural_network import MLPClassifier
@@ -40,9 +40,9 @@ class Grid:
     epochs: int
 
     def __post_init__(self) -> None:
-        self.frame = two_classes(self.rows, self.columns)
+        self.frame = three_classes(self.rows, self.columns)
         self.x, self.y = self.frame.drop("y").to_numpy(), self.frame["y"].to_numpy(writable=True)
-        self.layers = list(itertools.pairwise([self.columns, *self.hidden, 2]))
+        self.layers = list(itertools.pairwise([self.columns, *self.hidden, 3]))
 
     def spec(self, method: str = "grid") -> dict[str, Any]:
         shape = {"hidden": self.hidden, "batch_size": self.batch_size, "epochs": self.epochs}
@@ -53,7 +53,7 @@ class Grid:
         }
 
     def flops(self) -> float:
-        """Of the training steps' products. The first layer needs no gradient for its input."""
+        """Of the training steps' products, and not of validation. The input needs no gradient."""
         sizes = [before * after for before, after in self.layers]
         return 60 * self.epochs * 0.8 * self.rows * (6 * sum(sizes) - 2 * sizes[0])
 

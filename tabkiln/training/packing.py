@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 # Multiplications in one forward pass of a stack. Below this, Python's time between calls shows;
 # above it, the activations no longer fit in the cache.
-_STACK_WORK = 40_000_000
+_STACK_WORK = 64_000_000
 _MOST_MEMBERS = 64
 
 

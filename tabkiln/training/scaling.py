@@ -15,12 +15,12 @@ _BLOCK_CELLS = 4_000_000
 def fit_scaling(examples: Examples, rows: Rows, architecture: Architecture) -> Scaling:
     """The scaling of one member. The tuned recipe's is robust to outliers."""
     polynomial = Polynomial(architecture.numbers, architecture.degree)
-    numbers = polynomial(examples.numbers).numpy()
+    numbers = polynomial(examples.numbers)
     center, gain = np.zeros((2, architecture.terms))
     width = max(1, _BLOCK_CELLS // len(rows))
     for start in range(0, architecture.terms, width):
         block = slice(start, start + width)
-        columns = np.ascontiguousarray(numbers[rows, block].T)
+        columns = numbers[:, block].index_select(0, torch.from_numpy(rows)).T.contiguous().numpy()
         center[block], gain[block] = _center_and_gain(columns, architecture.embedding is not None)
 
     target_center, target_spread = 0.0, 1.0
@@ -34,14 +34,16 @@ def fit_scaling(examples: Examples, rows: Rows, architecture: Architecture) -> S
 
 def _center_and_gain(columns: Floats, robust: bool) -> tuple[Floats, Floats]:
     columns.sort(axis=1)  # NaN goes last
-    counts = (~np.isnan(columns)).sum(axis=1).clip(min=1)
+    counts = np.array([max(1, np.searchsorted(column, np.float32(np.inf))) for column in columns])
     places = np.rint(np.outer(counts - 1, [0, 0.25, 0.5, 0.75, 1])).astype(int)
     low, lower, median, upper, high = np.take_along_axis(columns, places, axis=1).T.astype(float)
     if robust:
         center, spread = median, np.where(upper > lower, upper - lower, (high - low) / 2)
     else:
-        center = np.nansum(columns, axis=1, dtype=float) / counts
-        spread = np.sqrt(np.nansum((columns - center[:, None]) ** 2, axis=1) / counts)
+        present = [
+            column[:count].astype(float) for column, count in zip(columns, counts, strict=True)
+        ]
+        center, spread = np.array([(column.mean(), column.std()) for column in present]).T
     return np.nan_to_num(center), np.where(high > low, 1 / spread.clip(min=1e-20), 0)
 
 

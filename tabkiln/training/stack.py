@@ -36,7 +36,7 @@ class Stack:
         self.loss_sums = weights.new_zeros(len(weights))
         self._gradient = torch.zeros_like(weights)
         self._gradients = architecture.views(self._gradient)
-        self._optimizer = Optimizer(trials, weights, state["mean"], state["square"])
+        self._optimizer = Optimizer(trials, weights, self._gradient, state["mean"], state["square"])
         rates = [trial.dropout for trial in trials]
         self.dropout = Dropout(rates, weights) if any(rates) else None
 
@@ -52,7 +52,7 @@ class Stack:
         self.loss_sums += losses.mul_(batch.weights).sum((1, 2))
         tape.backward(slopes.mul_(batch.weights / rows.shape[1]))
         norms = self._gradient_norms() if measure else None
-        self._optimizer.step(self._gradient, self.trial.rate_factor((done + 0.5) / total), done + 1)
+        self._optimizer.step(self.trial.rate_factor((done + 0.5) / total), done + 1)
         if self.trial.is_tuned and (done % _AVERAGE_EVERY == 0 or total < 100):
             pull = max(1 / (done // _AVERAGE_EVERY + 1), _AVERAGE_EVERY / (_AVERAGE_OVER * total))
             self._average.weights.lerp_(self.network.weights, min(pull, 1.0))

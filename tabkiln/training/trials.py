@@ -1,7 +1,9 @@
 """A trial: one candidate with every parameter settled, and what follows from them."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -10,8 +12,9 @@ from torch import Tensor
 from tabkiln.model.network import Architecture
 from tabkiln.specs import Activation, OptimizerName
 
-# How many times faster than the dense layers each part of the tuned input stage learns.
-_PACES = {"waves.frequency": 12.0, "waves": 3.0, "vectors": 1.0, "scale": 12.0}
+# How many times as fast as the dense layers these parts of the tuned input stage learn, and whether
+# they decay. Decay would flatten the waves.
+_PARTS = {"waves.frequency": (12, False), "waves": (3, False), "scale": (12, True)}
 _WARM_UP = 0.05
 _FALL = 0.7
 
@@ -63,25 +66,19 @@ class Trial:
         schedule = (self.optimizer, self.epochs, self.batch_size, self.early_stopping)
         return (self.family, self.recipe, self.architecture, *schedule)
 
-    @property
-    def undecayed(self) -> int:
-        """How many weights, at the start of a row, are the waves'. Decay would flatten them."""
-        shapes = self.architecture.shapes.items()
-        return sum(math.prod(shape) for name, shape in shapes if name.startswith("waves"))
-
     def rate_factor(self, share_done: float) -> float:
         if not self.is_tuned:
             return 1.0
         return min(share_done / _WARM_UP, 1.0, (1 - share_done) / _FALL)
 
-    def paces(self) -> Tensor:
-        """A factor on the rate for each weight of the input stage."""
-        parts = [
-            torch.full((math.prod(shape),), _PACES.get(name) or _PACES[name.partition(".")[0]])
-            for name, shape in self.architecture.shapes.items()
-            if not name.startswith("dense")
-        ]
-        return torch.cat(parts) if parts else torch.empty(0)
+    def stretches(self) -> Iterator[tuple[slice, float, float]]:
+        """A member's row of weights in stretches, each with its learning rate and weight decay."""
+        start = 0
+        for part, shapes in groupby(self.architecture.shapes.items(), lambda item: _part(item[0])):
+            end = start + sum(math.prod(shape) for _, shape in shapes)
+            pace, decays = _PARTS.get(part, (1, True))
+            yield slice(start, end), self.learning_rate * pace, self.weight_decay * decays / pace
+            start = end
 
     def first_weights(self, random: torch.Generator) -> Tensor:
         """One member's row of weights, (1, size)."""
@@ -112,3 +109,7 @@ class Trial:
             weight.normal_(0, math.sqrt(variance), generator=random)
         weight.mul_(self.init_scale)
         bias.mul_(self.init_scale)
+
+
+def _part(parameter: str) -> str:
+    return next((part for part in _PARTS if parameter.startswith(part)), "")
