@@ -80,6 +80,12 @@ class Case:
         return self.peer(model, self.x.fillna(medians))
 
 
+def read_index(folder: Path, names: list[str] | None) -> list[dict[str, Any]]:
+    index = json.loads((folder / "index.json").read_text())
+    wanted = [entry for entry in index if (entry["name"] in names if names else "peers" in entry)]
+    return sorted(wanted, key=lambda entry: entry["rows"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -87,12 +93,10 @@ def main() -> None:
     parser.add_argument("--run", nargs="*", default=["default", "best", "realmlp", "catboost"])
     parser.add_argument("--split", type=int, default=0, help="the seed of the test rows")
     options = parser.parse_args()
-    index = json.loads((options.data / "index.json").read_text())
-    wanted = options.tables or [entry["name"] for entry in index if "peers" in entry]
     figures: dict[str, list[Figures]] = {name: [] for name in options.run}
     header("Table", *(f"{n} {what}" for n in figures for what in ("error", "s")), "90% covers")
     with warm_server() as api:
-        for entry in sorted((e for e in index if e["name"] in wanted), key=lambda e: e["rows"]):
+        for entry in read_index(options.data, options.tables):
             case, covered = Case(options.data, entry, options.split), {}
             for name, each in figures.items():
                 if name in ("default", "best"):

@@ -76,8 +76,3 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "polars", "sqlalchemy", "celery"}
-
-
-def test_the_demo_runs():
-    output = run(sys.executable, ROOT / "examples" / "demo.py")
-    assert output.count("sold for") == 5

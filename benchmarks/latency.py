@@ -1,0 +1,53 @@
+"""How soon a job starts, how soon a cancel frees its slot, and how long predictions take."""
+
+import json
+import statistics
+import time
+from datetime import datetime
+from typing import Any
+
+from common import header, row, three_classes, timed, warm_up
+
+from tabkiln.sandbox import Api, temporary_server
+
+
+def moment(job: Any, field: str) -> float:
+    return datetime.fromisoformat(job[field]).timestamp()
+
+
+def show(what: str, seconds: list[float]) -> None:
+    row(what, f"{1000 * statistics.median(seconds):.1f}", f"{1000 * max(seconds):.1f}")
+
+
+def cancel_delay(api: Api, large: str, small: str, after: float) -> float:
+    """From the cancel to the start of the job that was waiting for the only slot."""
+    endless = api.submit(large, "y", params={"epochs": 100_000})
+    waiting = api.submit(small, "y", params={"epochs": 1})
+    time.sleep(after)
+    cancelled = api.call("POST", f"/v1/jobs/{endless}/cancel")
+    return moment(api.wait(waiting), "started_at") - moment(cancelled, "finished_at")
+
+
+def main() -> None:
+    header("What", "Median ms", "Worst ms")
+    with temporary_server("--workers=1") as api:
+        warm_up(api)
+        table = three_classes(300_000, 30)
+        small, large = api.upload(table.head(2000)), api.upload(table)
+        jobs = [api.wait(api.submit(small, "y", params={"epochs": 1})) for _ in range(20)]
+        show("Queued to running", [moment(j, "started_at") - moment(j, "created_at") for j in jobs])
+        show("Cancel to free slot", [cancel_delay(api, large, small, 0.5 * i) for i in range(1, 9)])
+        path = f"/v1/models/{api.train(small, 'y')['model']}/predict"
+        for count in (1, 1000, 10_000, 100_000):
+            rows = table.head(count)
+            bodies = {"JSON": json.dumps({"rows": rows.to_dicts()}), "CSV": rows.write_csv()}
+            for kind, body in bodies.items():
+                calls = [
+                    timed(api.post, path, content=body) for _ in range(4 + 1000 // count // 10)
+                ]
+                seconds = [each for reply, each in calls[1:] if reply.raise_for_status()]
+                show(f"Predict {count:,} rows, {kind}", seconds)
+
+
+if __name__ == "__main__":
+    main()
