@@ -1,7 +1,7 @@
 """Settings, read from TABKILN_* environment variables."""
 
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -19,6 +19,7 @@ class Settings(BaseSettings):
     broker_url: str | None = Field(None, repr=False)
     store_url: str | None = None
     api_key: SecretStr | None = None
+    device: Literal["auto", "cpu", "cuda"] = "cpu"
     cores: int | None = Field(None, ge=1)
     lease_seconds: float = Field(15, ge=1)
     max_upload_bytes: int = Field(4 << 30, ge=1)

@@ -10,6 +10,7 @@ from tabkiln.specs import TrainSpec
 from tabkiln.tables.columns import describe
 from tabkiln.tables.table import FrameTable
 from tabkiln.training.examples import prepare
+from tabkiln.training.hardware import Hardware
 from tabkiln.training.problem import pose
 from tabkiln.training.shelf import Shelf
 from tabkiln.training.train import train
@@ -88,11 +89,13 @@ class Notes:
         pass
 
 
-def fit(frame, cores=2, **spec):
+def fit(frame, cores=2, device="cpu", **spec):
     """Train without a server. Returns the model, the report and the trials."""
     notes = Notes()
     with TemporaryDirectory() as folder:
-        model, report = train(*problem_for(frame, **spec), Shelf(Path(folder)), notes, cores)
+        model, report = train(
+            *problem_for(frame, **spec), Shelf(Path(folder)), notes, Hardware(device, cores)
+        )
     return model, report, sorted(notes.trials, key=lambda trial: trial.number)
 
 

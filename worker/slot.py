@@ -1,12 +1,8 @@
 """Claims a job, runs it, and records how it ended. With none to claim, helps another worker."""
 
 import logging
-import os
-import socket
 import threading
 from contextlib import suppress
-
-import joblib
 
 from tabkiln.errors import TabkilnError
 from tabkiln.model.layers import use_one_thread_a_call
@@ -16,6 +12,7 @@ from tabkiln.storage.database import UNAVAILABLE, Database
 from tabkiln.storage.files import FileStore
 from tabkiln.storage.jobs import Failure
 from tabkiln.storage.leases import Lease, LeaseLostError
+from tabkiln.training.hardware import Hardware
 from tabkiln.training.lanes import LaneKilledError
 
 from .attempt import Attempt, Help, StoppingError
@@ -31,10 +28,9 @@ class Slot:
         self._stopping = stopping
         self._database = Database(settings)
         self._files = FileStore(settings)
-        available = joblib.cpu_count()  # which knows a container's quota
-        cores = settings.cores or available
-        self._cores = _name_cores(uses_all=cores >= available)
-        self._trainer = Trainer(self._database, self._files, cores)
+        self._hardware = Hardware(settings.device, settings.cores)
+        self._cores = self._hardware.name
+        self._trainer = Trainer(self._database, self._files, self._hardware)
 
     def work(self) -> None:
         with self._database.write() as connection:
@@ -78,18 +74,10 @@ class Slot:
                 self._files.clear_shelf(job_id)
 
 
-def _name_cores(uses_all: bool) -> str:
-    """A name for the cores that a slot keeps busy. Slots with one name cannot help each other."""
-    if not uses_all:
-        return f"{socket.gethostname()} {os.getpid()}"
-    affinity = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else "all"
-    return f"{socket.gethostname()} {affinity}"
-
-
 def _failure(error: Exception, job_id: str) -> Failure:
     if isinstance(error, TabkilnError):
         return Failure(code=error.code, detail=str(error))
-    if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+    if isinstance(error, MemoryError):
         detail = "The worker ran out of memory. Try a smaller network or a smaller batch_size."
         return Failure(code="out_of_memory", detail=detail)
     logger.error("Job %s failed", job_id, exc_info=error)

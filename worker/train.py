@@ -10,6 +10,7 @@ from tabkiln.storage.database import Database
 from tabkiln.storage.datasets import Dataset
 from tabkiln.storage.files import FileStore
 from tabkiln.storage.leases import Lease
+from tabkiln.training.hardware import Hardware
 from tabkiln.training.problem import Problem, pose
 from tabkiln.training.shelf import Shelf
 from tabkiln.training.train import help_train, train
@@ -21,12 +22,12 @@ from .attempt import Attempt, Help
 class Trainer:
     database: Database
     files: FileStore
-    cores: int
+    hardware: Hardware
 
     def run(self, attempt: Attempt) -> None:
         lease = attempt.lease
         problem, dataset, shelf = self._open(lease)
-        model, report = train(problem, self.files.open(dataset.id), shelf, attempt, self.cores)
+        model, report = train(problem, self.files.open(dataset.id), shelf, attempt, self.hardware)
         spec = problem.spec
         summary = registry.Summary(
             **dict(report),
@@ -48,7 +49,7 @@ class Trainer:
 
     def help(self, part: Help) -> None:
         problem, dataset, shelf = self._open(part.lease)
-        help_train(problem, self.files.open(dataset.id), shelf, part, self.cores)
+        help_train(problem, self.files.open(dataset.id), shelf, part, self.hardware)
 
     def _open(self, lease: Lease) -> tuple[Problem, Dataset, Shelf]:
         spec = TrainSpec.model_validate(lease.spec)

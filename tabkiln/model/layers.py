@@ -8,6 +8,7 @@ neither use the product below nor write into one flat buffer; tests hold them to
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import torch
@@ -47,15 +48,20 @@ def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
     """A batched matrix product. NumPy's BLAS is up to twice as fast as torch's on AMD."""
     if a.shape[-1] == 1:  # an outer product, which BLAS is slow at
         return torch.mul(a, b, out=out)
+    if not a.is_cpu:
+        return a @ b if out is None else out.copy_(a @ b)
     if out is None:
         return torch.from_numpy(np.matmul(a.numpy(), b.numpy()))
     np.matmul(a.numpy(), b.numpy(), out=out.numpy())
     return out
 
 
-def _apply(function: np.ufunc, x: Tensor, out: Tensor) -> Tensor:
-    """NumPy's cosine, sine and tanh are several times as fast as torch's on AMD."""
-    function(x.numpy(), out=out.numpy())
+def _apply(name: Literal["cos", "sin", "tanh"], x: Tensor, out: Tensor) -> Tensor:
+    """NumPy's versions of these are several times as fast as torch's on AMD."""
+    if x.is_cpu:
+        getattr(np, name)(x.numpy(), out=out.numpy())
+    else:
+        getattr(torch, name)(x, out=out)
     return out
 
 
@@ -78,7 +84,7 @@ def dense(x: Tensor, parameters: Parameters, name: str, tape: Tape | None) -> Te
 _ACTIVATIONS: dict[Activation, tuple[Callable[[Tensor], Tensor], Callable[..., Tensor]]] = {
     "relu": (torch.relu_, lambda g, x: aten.threshold_backward.grad_input(g, x, 0, grad_input=g)),
     "tanh": (
-        lambda x: _apply(np.tanh, x, x),
+        lambda x: _apply("tanh", x, x),
         lambda g, x: aten.tanh_backward.grad_input(g, x, grad_input=g),
     ),
     "sigmoid": (torch.sigmoid_, lambda g, x: aten.sigmoid_backward.grad_input(g, x, grad_input=g)),
@@ -92,7 +98,7 @@ _ACTIVATIONS: dict[Activation, tuple[Callable[[Tensor], Tensor], Callable[..., T
 def activate(x: Tensor, activation: Activation, tape: Tape | None) -> Tensor:
     function, derivative = _ACTIVATIONS[activation]
     # Exponentials that would leave a tail are taken a member at a time.
-    apart = activation in ("sigmoid", "silu") and x[0].numel() % LANES
+    apart = x.is_cpu and activation in ("sigmoid", "silu") and x[0].numel() % LANES
     if tape:
 
         def backward(gradient: Tensor) -> Tensor:
@@ -130,13 +136,13 @@ def waves(x: Tensor, parameters: Parameters, name: str, tape: Tape | None) -> Te
     if tape:
 
         def backward(gradient: Tensor) -> Tensor:
-            gradient = gradient.mul_(_apply(np.sin, angles, angles))
+            gradient = gradient.mul_(_apply("sin", angles, angles))
             product(gradient, x.mT * -math.tau, out=tape.gradients[f"{name}.frequency"])
             torch.neg(gradient.sum(-1, keepdim=True), out=tape.gradients[f"{name}.phase"])
             return gradient
 
         tape.steps.append(backward)
-    mixed = dense(_apply(np.cos, angles, torch.empty_like(angles)), parameters, f"{name}.mix", tape)
+    mixed = dense(_apply("cos", angles, torch.empty_like(angles)), parameters, f"{name}.mix", tape)
     if tape:
         tape.steps.append(lambda gradient: gradient.unflatten(1, mixed.shape[1:3]))
     return mixed.flatten(1, 2)

@@ -18,6 +18,7 @@ from tabkiln.tables.encoding import LARGEST
 
 # A number further out than this many spreads is held there, so that no output overflows.
 _FURTHEST = 1e6
+CPU = torch.device("cpu")
 CHUNK_ROWS = 256  # rows to run at a time, so that the activations stay in the cache
 
 
@@ -96,17 +97,22 @@ class Architecture(BaseModel, frozen=True):
         }
 
 
+def _indices(numbers: Sequence[int], device: torch.device) -> Tensor:
+    return torch.tensor(numbers, dtype=torch.int64, device=device)
+
+
 class Polynomial:
     """Every product of up to `degree` of the numbers, the numbers themselves first."""
 
-    def __init__(self, numbers: int, degree: int) -> None:
+    def __init__(self, numbers: int, degree: int, device: torch.device = CPU) -> None:
         # Each term is a term of the degree below, times a number no earlier than its last one.
         self._factors: list[tuple[Tensor, Tensor]] = []
         lasts = list(range(numbers))
         for _ in range(degree - 1 if numbers else 0):
             pairs = [(term, n) for term, last in enumerate(lasts) for n in range(last, numbers)]
             lasts = [n for _, n in pairs]
-            self._factors.append((torch.tensor([term for term, _ in pairs]), torch.tensor(lasts)))
+            terms = [term for term, _ in pairs]
+            self._factors.append((_indices(terms, device), _indices(lasts, device)))
 
     def __call__(self, numbers: Tensor) -> Tensor:
         degrees = [numbers]
@@ -120,13 +126,13 @@ class Polynomial:
 class Slots:
     """Lays the levels of several categories end to end."""
 
-    def __init__(self, widths: dict[int, int]) -> None:
+    def __init__(self, widths: dict[int, int], device: torch.device = CPU) -> None:
         self.total = sum(widths.values())
-        self.places = torch.tensor(list(widths), dtype=torch.int64)
-        sizes = torch.tensor(list(widths.values()), dtype=torch.int64)
-        self.owners = torch.arange(len(widths)).repeat_interleave(sizes)
-        self._lasts = (sizes - 1).unsqueeze(1)
-        self._starts = torch.tensor([0, *accumulate(widths.values())][:-1]).unsqueeze(1)
+        sizes = list(widths.values())
+        self.places = _indices(list(widths), device)
+        self.owners = _indices([i for i, size in enumerate(sizes) for _ in range(size)], device)
+        self._lasts = _indices(sizes, device).unsqueeze(1) - 1
+        self._starts = _indices([0, *accumulate(sizes)][:-1], device).unsqueeze(1)
 
     def find(self, codes: Tensor) -> tuple[Tensor, Tensor]:
         """For codes (members, rows, categories): the slots, and whether each level is known."""
@@ -148,8 +154,10 @@ class Scaling:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(torch.cat([getattr(part, f.name) for part in parts]) for f in fields(cls)))
+    def join(cls, parts: Sequence[Self], device: torch.device = CPU) -> Self:
+        return cls(
+            *(torch.cat([getattr(part, f.name) for part in parts]).to(device) for f in fields(cls))
+        )
 
 
 class Network:
@@ -158,11 +166,11 @@ class Network:
         self.weights = weights  # (members, size)
         self.scaling = scaling
         self.parameters = architecture.views(weights)
-        self._polynomial = Polynomial(architecture.numbers, architecture.degree)
-        self._one_hot = Slots(architecture.one_hot)
-        self._embedded = Slots(architecture.embedded)
+        self._polynomial = Polynomial(architecture.numbers, architecture.degree, weights.device)
+        self._one_hot = Slots(architecture.one_hot, weights.device)
+        self._embedded = Slots(architecture.embedded, weights.device)
         continuous = architecture.embedding.continuous if architecture.embedding else ()
-        self._continuous = torch.tensor(continuous, dtype=torch.int64)
+        self._continuous = _indices(continuous, weights.device)
 
     def forward(
         self,

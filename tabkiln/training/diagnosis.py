@@ -5,7 +5,7 @@ import statistics
 from typing import Literal
 
 from tabkiln.training.baselines import References
-from tabkiln.training.records import Result, mean
+from tabkiln.training.records import Result
 from tabkiln.training.report import Diagnosis
 
 _VANISHING = 1e-4  # the first layer's gradient norm, as a share of the last layer's
@@ -61,7 +61,7 @@ def _fit(
         return "good" if result.mean("train_loss") < 0.05 else "underfit"
     train, validation = result.mean("train_loss"), result.mean("loss")
     simple = min(each.mean("loss") for each in (references.linear, references.probe) if each)
-    lowest = mean(record.lowest_losses[0] for record in result.records)
+    lowest = min(check.validation_loss for check in result.curve())
     achievable = min(simple, lowest, constant)
     # A difference counts if it is a real share of the loss, and of all there was to explain.
     slack = 0.15 * achievable + 0.02 * constant

@@ -1,6 +1,7 @@
 """The labelled rows of a table, encoded once and shared by every fold of every trial."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -40,6 +41,10 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.truth)
+
+    def to(self, device: torch.device) -> Self:
+        names = ("numbers", "codes", "targets", "weights")
+        return replace(self, **{name: getattr(self, name).to(device) for name in names})
 
     def batch(self, rows: Tensor) -> Batch:
         """Each member's own rows; `rows` is (members, rows)."""

@@ -8,13 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabkiln.model.network import Network, Scaling
-from tabkiln.training.examples import Rows
+from tabkiln.model.network import CPU, Network, Scaling
+from tabkiln.tables.encoding import Floats
+from tabkiln.training.examples import Examples, Rows
+from tabkiln.training.graphs import GraphedStack
+from tabkiln.training.keeping import choices, mean_loss
 from tabkiln.training.perceptron import PerceptronStack
 from tabkiln.training.readouts import score_unblended
 from tabkiln.training.records import Check, Record
 from tabkiln.training.stack import Stack, State, first_state
 from tabkiln.training.study import Member, Study
+from tabkiln.training.trials import Trial
 
 _CHECKS = 25
 _TRAIN_SCORE_ROWS = 2048
@@ -63,6 +67,12 @@ def _untrained(study: Study, member: Member) -> Fitted:
     return Fitted(Record(), first_state(weights) | {"kept": unset, "outputs": outputs})
 
 
+def _stack_kind(study: Study, trial: Trial) -> tuple[type[Stack], Examples]:
+    if trial.family == "perceptron":  # a row at a time is no work for a GPU
+        return PerceptronStack, study.examples
+    return Stack if study.device == CPU else GraphedStack, study.examples_on_device
+
+
 def _padded(rows: Sequence[Rows], length: int) -> Tensor:
     """(members, length), with a short member's rows begun again."""
     return torch.from_numpy(np.stack([np.resize(each, length) for each in rows]))
@@ -73,13 +83,17 @@ class _Run:
         self.study, self.members = study, members
         self.leg, self.trial, self.fold = members[0].leg, members[0].trial, members[0].fold
         self.records = [each.record.model_copy(deep=True) for each in earlier]
+        kind, examples = _stack_kind(study, self.trial)
+        self.device = examples.numbers.device
         self.state = {
-            name: torch.stack([each.tensors[name] for each in earlier])
+            name: torch.stack([each.tensors[name] for each in earlier]).to(
+                CPU if name == "outputs" else self.device
+            )
             for name in earlier[0].tensors
         }
-        scaling = Scaling.join([study.scaling(m.fold, self.trial.architecture) for m in members])
-        kind = PerceptronStack if self.trial.family == "perceptron" else Stack
-        self.stack = kind(study.examples, [m.trial for m in members], scaling, self.state)
+        scalings = [study.scaling(m.fold, self.trial.architecture) for m in members]
+        trials = [member.trial for member in members]
+        self.stack = kind(examples, trials, Scaling.join(scalings, self.device), self.state)
         self.validation = _padded([m.fold.validation for m in members], self.fold.validation_rows)
         self.steps_an_epoch = math.ceil(self.fold.epoch_rows / self.trial.batch_size)
         self.epoch_rows = self.fold.epoch_rows
@@ -122,7 +136,8 @@ class _Run:
             )
             for stream, fold in {(m.trial.stream, m.fold) for m in self.members}
         }
-        return _padded([shuffled[m.trial.stream, m.fold] for m in self.members], self.epoch_rows)
+        order = _padded([shuffled[m.trial.stream, m.fold] for m in self.members], self.epoch_rows)
+        return order.to(self.device)
 
     def _check(self, epoch: int, train_losses: list[float], norms: Tensor | None) -> None:
         network = self.stack.to_serve()
@@ -130,50 +145,29 @@ class _Run:
         for place, (member, record) in enumerate(zip(self.members, self.records, strict=True)):
             if record.finished:
                 continue
-            means = self._mean_losses(member.fold.validation, losses[place])
-            self._keep(place, epoch, means, network.weights[place], outputs[place])
+            own = self._own(member.fold.validation, losses[place])
+            keeps_weights, kept_rows = choices(self.trial, record, *own)
             check = Check(
                 epoch=epoch,
                 train_loss=train_losses[place],
-                validation_loss=means[0],
+                validation_loss=mean_loss(*own),
                 gradient_norms=[] if norms is None else norms[place].tolist(),
             )
             record.checks.append(check)
+            if keeps_weights:
+                self.state["kept"][place] = network.weights[place]
+                record.kept_epoch, record.loss = epoch, check.validation_loss
+            for rows in kept_rows:
+                self.state["outputs"][place, :, rows] = outputs[place, :, rows]
             record.finished = (
                 not math.isfinite(check.train_loss)
                 or (self.trial.family == "perceptron" and check.train_loss == 0)
                 or epoch - record.kept_epoch >= (self.trial.early_stopping or math.inf)
             )
 
-    def _mean_losses(self, rows: Rows, losses: Tensor) -> list[float]:
-        """Over all the rows, the even ones and the odd ones. NaN where there are none."""
-        values, weights = losses.numpy()[: len(rows)], self.study.examples.weights.numpy()[rows]
-        sums = [(float(values[i::2].sum()), float(weights[i::2].sum())) for i in (0, 1)]
-        sums.insert(0, (sums[0][0] + sums[1][0], sums[0][1] + sums[1][1]))
-        return [loss / weight if weight else math.nan for loss, weight in sums]
-
-    def _keep(
-        self, place: int, epoch: int, losses: list[float], weights: Tensor, outputs: Tensor
-    ) -> None:
-        """Keep the best weights, but score each row at the epoch that the other half chose.
-
-        A row that had helped to choose the epoch would flatter the score.
-        """
-        record = self.records[place]
-        can_choose = self.trial.keeps_best and len(self.members[place].fold.validation) > 1
-        is_best = [
-            not can_choose or loss < lowest or lowest == math.inf
-            for loss, lowest in zip(losses, record.lowest_losses, strict=True)
-        ]
-        for part, loss in enumerate(losses):
-            if loss < record.lowest_losses[part]:
-                record.lowest_losses[part] = loss
-        if is_best[0]:
-            self.state["kept"][place], record.kept_epoch, record.loss = weights, epoch, losses[0]
-        if is_best[1]:
-            self.state["outputs"][place, :, 1::2] = outputs[:, 1::2]
-        if is_best[2]:
-            self.state["outputs"][place, :, 0::2] = outputs[:, 0::2]
+    def _own(self, rows: Rows, losses: Tensor) -> tuple[Floats, Floats]:
+        """The losses of a member's rows without the padding, and their weights."""
+        return losses[: len(rows)].double().numpy(), self.study.examples.weights.numpy()[rows]
 
     def finish(self) -> list[Fitted]:
         study, length = self.study, min(self.fold.epoch_rows, _TRAIN_SCORE_ROWS)
@@ -190,6 +184,6 @@ class _Run:
             held_out = self.state["outputs"][place]
             record.score = score_unblended(study, member.fold.validation, held_out)
             record.train_score = score_unblended(study, rows[place], outputs[place])
-            record.train_loss = self._mean_losses(rows[place], losses[place])[0]
+            record.train_loss = mean_loss(*self._own(rows[place], losses[place]))
             fitted.append(Fitted(record, {name: self.state[name][place] for name in names}))
         return fitted

@@ -66,7 +66,7 @@ class Lane:
         fault, was_killed = self._reap()
         if was_killed:
             raise LaneKilledError
-        if "MemoryError" in fault or "can't allocate memory" in fault:
+        if "MemoryError" in fault or "can't allocate memory" in fault:  # torch's words for it
             raise MemoryError
         if fault:
             raise RuntimeError(f"A training lane failed:\n{fault}")

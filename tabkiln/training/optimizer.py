@@ -12,6 +12,7 @@ from torch import Tensor
 
 from tabkiln.training.trials import Trial
 
+Scalar = float | Tensor  # a tensor where a CUDA graph must read a new value at each replay
 _ADAMS = {"adam": torch._fused_adam_, "adamw": torch._fused_adamw_}
 
 
@@ -39,7 +40,7 @@ class Optimizer:
                 for views, tensor in zip(lists, (weights, gradient, mean, square), strict=True):
                     views.append(tensor[member, stretch])
 
-    def step(self, rate_factor: float, count: int) -> None:
+    def step(self, rate_factor: Scalar, count: Scalar) -> None:
         """Take step number `count`, from 1."""
         if self._clips is not None:
             norms = torch.linalg.vector_norm(self._gradient, dim=1, keepdim=True)

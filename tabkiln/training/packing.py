@@ -13,9 +13,10 @@ T = TypeVar("T")
 # above it, the activations no longer fit in the cache.
 _STACK_WORK = 64_000_000
 _MOST_MEMBERS = 64
+_GPU_NUMBERS = 100_000_000
 
 
-def pack(members: Sequence[Member], cores: int) -> list[list[Member]]:
+def pack(members: Sequence[Member], cores: int, on_gpu: bool = False) -> list[list[Member]]:
     """Stacks in the order to run them. A trial's folds run at the same time wherever they can, so
     that a time limit leaves whole trials."""
     by_shape: dict[tuple[object, ...], dict[str, list[Member]]] = {}
@@ -26,6 +27,10 @@ def pack(members: Sequence[Member], cores: int) -> list[list[Member]]:
         groups = list(by_leg.values())
         trial = groups[0][0].trial
         most = min(_MOST_MEMBERS, _STACK_WORK / (trial.architecture.work * trial.batch_size))
+        if on_gpu:  # where only memory limits a stack
+            most = _GPU_NUMBERS / (
+                trial.architecture.size + 8 * trial.batch_size * sum(trial.hidden)
+            )
         count = math.ceil(len(groups) / max(1, most // len(groups[0])))
         if len(by_shape) < cores or count > 1:
             count = math.ceil(count / cores) * cores

@@ -26,7 +26,7 @@ class Record(BaseModel, ser_json_inf_nan="constants"):
 
     first_gradient_norms: list[float] = []
     checks: list[Check] = []
-    # The lowest validation loss so far: over all the rows, the even ones and the odd ones.
+    # The lowest yet of the loss that chooses the epoch: on all, the even and the odd rows.
     lowest_losses: list[float] = [math.inf] * 3
     kept_epoch: int = 0
     finished: bool = False  # stopped early, converged or blew up

@@ -53,6 +53,10 @@ class Runner:
     progress: float = 0.0
     ran_out_of_time: bool = False
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.study.device.type == "cuda"
+
     def run(
         self,
         legs: Sequence[Leg],
@@ -126,7 +130,7 @@ class _Round:
 
     def train(self, claiming: bool) -> None:
         runner = self._runner
-        waiting = deque(pack(self.untrained(), runner.cores))
+        waiting = deque(pack(self.untrained(), runner.cores, runner.on_gpu))
         is_large = len(waiting) > runner.cores and _cost(self._untrained) > _WORTH_SHARING
         runner.monitor.offer_work(claiming and is_large)
         try:
@@ -150,7 +154,8 @@ class _Round:
             runner.monitor.progress(runner.progress)
             runner.study.scaling(member.fold, member.trial.architecture)
         if stack:
-            self._running[lanes.Lane(partial(runner.train_stack, stack), lanes.CAN_FORK)] = stack
+            fork = lanes.CAN_FORK and not runner.on_gpu  # CUDA does not survive one
+            self._running[lanes.Lane(partial(runner.train_stack, stack), fork)] = stack
 
     def _watch(self, is_race: bool) -> None:
         for lane in lanes.ended(list(self._running), _LOOK_SECONDS):

@@ -1,6 +1,7 @@
 """The training step, taken by every member of a stack at once."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,13 +9,21 @@ from torch import Tensor
 from tabkiln.model.layers import Tape
 from tabkiln.model.network import CHUNK_ROWS, Network, Scaling
 from tabkiln.training.examples import Batch, Examples
-from tabkiln.training.optimizer import Optimizer
+from tabkiln.training.optimizer import Optimizer, Scalar
 from tabkiln.training.trials import Trial
 
 State = dict[str, Tensor]  # each with the members along its first axis
 
 _AVERAGE_EVERY = 4  # steps
 _AVERAGE_OVER = 0.03  # of all the steps
+
+
+class Clock(NamedTuple):
+    """All that differs from one step to the next, but for the rows."""
+
+    number: Scalar  # from 1
+    rate_factor: Scalar
+    pull: Scalar  # of the running average towards the weights
 
 
 def first_state(weights: Tensor) -> State:
@@ -24,6 +33,8 @@ def first_state(weights: Tensor) -> State:
 
 class Stack:
     """Trains `state` in place. `trials` has an entry for each member, all of one shape."""
+
+    chunk_rows = CHUNK_ROWS
 
     def __init__(
         self, examples: Examples, trials: Sequence[Trial], scaling: Scaling, state: State
@@ -45,6 +56,13 @@ class Stack:
 
         With `measure`, returns the gradient's norm in each dense layer, (members, layers).
         """
+        pull = 0.0
+        if self.trial.is_tuned and (done % _AVERAGE_EVERY == 0 or total < 100):
+            pull = max(1 / (done // _AVERAGE_EVERY + 1), _AVERAGE_EVERY / (_AVERAGE_OVER * total))
+        clock = Clock(done + 1, self.trial.rate_factor((done + 0.5) / total), min(pull, 1.0))
+        return self.learn(rows, clock, measure)
+
+    def learn(self, rows: Tensor, clock: Clock, measure: bool) -> Tensor | None:
         batch = self.examples.batch(rows)
         tape = Tape(self._gradients)
         outputs = self.network.forward(batch.numbers, batch.codes, tape, self.dropout)
@@ -52,10 +70,9 @@ class Stack:
         self.loss_sums += losses.mul_(batch.weights).sum((1, 2))
         tape.backward(slopes.mul_(batch.weights / rows.shape[1]))
         norms = self._gradient_norms() if measure else None
-        self._optimizer.step(self.trial.rate_factor((done + 0.5) / total), done + 1)
-        if self.trial.is_tuned and (done % _AVERAGE_EVERY == 0 or total < 100):
-            pull = max(1 / (done // _AVERAGE_EVERY + 1), _AVERAGE_EVERY / (_AVERAGE_OVER * total))
-            self._average.weights.lerp_(self.network.weights, min(pull, 1.0))
+        self._optimizer.step(clock.rate_factor, clock.number)
+        if isinstance(clock.pull, Tensor) or clock.pull:
+            self._average.weights.lerp_(self.network.weights, clock.pull)
         return norms
 
     def to_serve(self) -> Network:
@@ -75,14 +92,14 @@ class Stack:
         return outputs.log_softmax(dim=1).gather(1, batch.targets).neg_(), slopes
 
     def evaluate(self, network: Network, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """For `rows` (members, rows): unscaled outputs, and weighted losses (members, rows)."""
+        """For `rows` (members, rows): unscaled outputs, and losses (members, rows)."""
         outputs, losses = [], []
-        for chunk in rows.split(CHUNK_ROWS, dim=1):
+        for chunk in rows.to(network.weights.device).split(self.chunk_rows, dim=1):
             batch = self.examples.batch(chunk)
             raw = network.forward(batch.numbers, batch.codes)
             outputs.append(network.unscale(raw))
-            losses.append(self.loss(raw, batch)[0].mul_(batch.weights).squeeze(1))
-        return torch.cat(outputs, dim=2), torch.cat(losses, dim=1)
+            losses.append(self.loss(raw, batch)[0].squeeze(1))
+        return torch.cat(outputs, dim=2).cpu(), torch.cat(losses, dim=1).cpu()
 
     def _gradient_norms(self) -> Tensor:
         names = (f"dense{depth}.weight" for depth in range(len(self.trial.hidden) + 1))

@@ -29,7 +29,7 @@ class _Variant:
             "hidden": [width * self.growth for width in usual.hidden if not asked.hidden],
             "epochs": min(usual.epochs * self.growth, 1_000_000),
         }
-        params = Params(**changes | asked.model_dump(exclude_none=True))
+        params = Params.model_validate(changes | asked.model_dump(exclude_none=True))
         return settle(params, examples, number, stream=number)
 
 

@@ -71,7 +71,12 @@ class Study:
     folds: tuple[Fold, ...]
     metric: Metric
     seed: int
+    device: torch.device
     _scalings: dict[tuple[object, ...], Scaling] = field(default_factory=dict)
+
+    @cached_property
+    def examples_on_device(self) -> Examples:
+        return self.examples.to(self.device)
 
     def scaling(self, fold: Fold, architecture: Architecture) -> Scaling:
         key = (fold, architecture.degree, architecture.embedding is None)

@@ -21,6 +21,7 @@ from tabkiln.training import folds
 from tabkiln.training.baselines import run_references
 from tabkiln.training.diagnosis import diagnose, why_diverged
 from tabkiln.training.examples import Examples, prepare
+from tabkiln.training.hardware import Hardware
 from tabkiln.training.leaks import leak_warnings
 from tabkiln.training.metrics import Metric
 from tabkiln.training.problem import Problem
@@ -34,12 +35,12 @@ from tabkiln.training.study import Leg, Study
 
 
 def train(
-    problem: Problem, table: Table, shelf: Shelf, monitor: Monitor, cores: int
+    problem: Problem, table: Table, shelf: Shelf, monitor: Monitor, hardware: Hardware
 ) -> tuple[Model, Report]:
     spec = problem.spec
     deadline = time.monotonic() + (spec.time_limit or math.inf)
-    study = _study(problem, table, monitor)
-    runner = Runner(study, shelf, monitor, cores, deadline)
+    study = _study(problem, table, monitor, hardware)
+    runner = Runner(study, shelf, monitor, hardware.lanes, deadline)
     references = run_references(runner, progress=0.05, with_probe=not is_blend(spec))
     finalists = explore(spec, runner, progress=0.85 if spec.refit else 0.98)
     sound = [result for result in finalists.results if not result.diverged]
@@ -74,9 +75,13 @@ def train(
     return Model(examples.encoder, examples.target, networks, choice.readout), report
 
 
-def help_train(problem: Problem, table: Table, shelf: Shelf, monitor: Monitor, cores: int) -> None:
+def help_train(
+    problem: Problem, table: Table, shelf: Shelf, monitor: Monitor, hardware: Hardware
+) -> None:
     """Train those of another worker's trials that no one has claimed, and shelve them."""
-    runner = Runner(_study(problem, table, monitor), shelf, monitor, cores, helping=True)
+    runner = Runner(
+        _study(problem, table, monitor, hardware), shelf, monitor, hardware.lanes, helping=True
+    )
     with suppress(OthersWillFinishError):
         explore(problem.spec, runner, progress=1)
 
@@ -95,11 +100,12 @@ class _Watched(Table):
         self._table.require(names)
 
 
-def _study(problem: Problem, table: Table, monitor: Monitor) -> Study:
+def _study(problem: Problem, table: Table, monitor: Monitor, hardware: Hardware) -> Study:
     table = _Watched(table, monitor)
     examples = prepare(problem, table)
     metric = Metric(problem.metric, _positive_class(problem.spec, examples))
-    return Study(examples, tuple(folds.split(problem, examples, table)), metric, problem.spec.seed)
+    split = tuple(folds.split(problem, examples, table))
+    return Study(examples, split, metric, problem.spec.seed, hardware.device)
 
 
 def _positive_class(spec: TrainSpec, examples: Examples) -> int | None:
