@@ -46,7 +46,7 @@ def halving(folder: Path) -> None:
 
 def workers() -> None:
     header("One-core workers", "Seconds", "Best log-loss")
-    grid = Grid(*GRIDS["large"])
+    grid = Grid(*GRIDS["large"][:-1], epochs=16)
     with TemporaryDirectory() as home, ExitStack() as stack:
         api = stack.enter_context(temporary_server("--workers=0", home=home))
         dataset = api.upload(grid.frame)

@@ -90,6 +90,12 @@ def test_dates_that_could_be_either_way_are_named_and_can_be_settled(api):
     assert (dataset["warnings"], rows[0]) == ([], {"when": "2024-01-02T00:00:00"})
 
 
+def test_numbers_with_commas_are_named(api):
+    dataset, _ = read(api, 'price;"a,b,c"\n1,5;x\n2;y\n')
+    assert [column["name"] for column in dataset["columns"]] == ["price", "a,b,c"]
+    assert "'price' is not read as numbers, because row 1 has '1,5'" in dataset["warnings"][0]
+
+
 def test_no_digit_of_a_long_number_is_lost(api):
     _, rows = read(api, "a,b\n9007199254740993,123456789012345678901\n1,2\n")
     assert rows[0] == {"a": 9007199254740993, "b": "123456789012345678901"}

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from sklearn.linear_model import LinearRegression
 
-from .tables import ENDLESS, QUICK, assert_refused, blobs, curve, mixed
+from .tables import ENDLESS, QUICK, assert_refused, blobs, curve, fit, mixed
 
 
 def rmse(api, model, frame):
@@ -257,3 +257,9 @@ def test_a_fault_that_only_the_cells_show_fails_the_job_in_the_users_terms(api, 
     job = api.wait(api.submit(dataset, **{"target": "y"} | spec))
     assert (job["status"], job["error"]["code"]) == ("failed", "invalid_input")
     assert all(word in job["error"]["detail"] for word in words), job["error"]
+
+
+def test_time_folds_share_a_time_limit():
+    frame = curve().with_columns(day=np.arange(600) // 2)
+    trials = fit(frame, cv={"time_column": "day"}, ignore=["day"], params=ENDLESS, time_limit=4)[2]
+    assert max(trials[0].folds) < 0.75  # an untrained network scores 0.95

@@ -5,6 +5,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
+from tabkiln.errors import ConflictError
 from tabkiln.storage import datasets
 from tabkiln.storage.datasets import Dataset, NewDataset
 from tabkiln.storage.pages import Page
@@ -58,13 +59,14 @@ def _store(upload: Upload, options: UploadOptions, services: Services, change: C
     )
     # The file goes first, so that a dataset that is listed always has its cells.
     services.files.keep(new.id, conversion.path)
-    dataset = None
     try:
         dataset = change.commit(new.sha256, Dataset, lambda db: datasets.add(db, new))
-        return dataset
-    finally:
-        if dataset is None or dataset.id != new.id:
-            services.files.remove(new.id)
+    except ConflictError:  # after any other error, the row may have been committed
+        services.files.remove(new.id)
+        raise
+    if dataset.id != new.id:  # a repeat of an earlier upload
+        services.files.remove(new.id)
+    return dataset
 
 
 @router.get("")

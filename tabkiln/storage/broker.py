@@ -26,7 +26,7 @@ class EmbeddedTransport(sql_transport.Transport):
     """kombu's SQL transport, quick enough that a job starts at once."""
 
     Channel = _EmbeddedChannel
-    polling_interval = 0.05
+    polling_interval = 0.1
 
     def drain_events(self, connection: Any, timeout: float | None = None) -> None:  # type: ignore[override]
         # Celery acknowledges messages and notices a shutdown only between these calls of 2 s.

@@ -13,6 +13,7 @@ from tabkiln.tables.table import FrameTable
 
 # Digits that name something: 01234 is not 1234, and a float would round a 17-digit number.
 _CODE = r"^[+-]?(0[0-9]+|[0-9]{17,})$"
+_WITH_COMMAS = r"^[+-]?[0-9.]+,[0-9.,]+$"
 _TRIAL_CELLS = 100
 
 
@@ -139,6 +140,9 @@ def _describe_dates(
 
 def _nearly_numbers(cells: pl.Series) -> str | None:
     bad = values.misfits(cells, values.parse(cells, "number"))
-    if not 0 < len(bad) <= (len(cells) - cells.null_count()) / 10:
+    if not len(bad):
         return None
-    return f"is not read as numbers, because row {bad[0] + 1} has {quoted(cells[bad[0]])}."
+    doubt = f"is not read as numbers, because row {bad[0] + 1} has {quoted(cells[bad[0]])}."
+    if cells.gather(bad).str.contains(_WITH_COMMAS).all():
+        return f"{doubt} Write decimals with a point, and no thousands separator."
+    return doubt if len(bad) <= (len(cells) - cells.null_count()) / 10 else None

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 import zlib
 from collections import Counter
 from dataclasses import dataclass, field
@@ -78,7 +79,7 @@ def _convert_parquet(source: Path, destination: Path) -> Conversion:
         _tidy_columns(frame, texts, names).sink_parquet(destination)
     except (PolarsError, PanicException) as error:
         cause = quoted(str(error).partition("\n")[0])
-        raise InvalidInputError(f"The Parquet file is damaged or cut short: {cause}.") from error
+        raise InvalidInputError(f"The Parquet file cannot be read: {cause}.") from error
     declared = (pl.String, pl.Categorical, pl.Enum)
     text = (name for name, dtype in zip(names, schema.dtypes(), strict=True) if dtype in declared)
     return Conversion(destination, "parquet", frozenset(text))
@@ -97,7 +98,7 @@ def _as_text(place: int, name: str, dtype: pl.DataType) -> pl.Expr:
 
 def _convert_csv(source: Path, destination: Path, separator: str | None) -> Conversion:
     blank_lines, header = _find_header(source)
-    separator = separator or max(SEPARATORS, key=header.count)
+    separator = separator or max(SEPARATORS, key=re.sub('"[^"]*"', "", header).count)
     try:
         # The header is read as a row, because polars would rename a repeated name.
         frame = pl.scan_csv(

@@ -48,7 +48,8 @@ class Lane:
             self._pid = os.fork()
         if not self._pid:
             try:
-                signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it goes when its parent does
+                for number in (signal.SIGTERM, signal.SIGINT):  # it goes when its parent does
+                    signal.signal(number, signal.SIG_IGN)
                 self._run(work, write_end, parent)
             finally:
                 os._exit(0)

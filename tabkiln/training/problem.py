@@ -12,7 +12,7 @@ from tabkiln.training.metrics import DEFAULT_METRICS, METRIC_TASKS
 
 MAX_CLASSES = 1000
 _MOST_NUMBERED_CLASSES = 10
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|row))$|[a-z](Id|ID)$")
+_ID_NAME = re.compile(r"(?i:(^|[\W_])id([\W_]|$)|^(key|index|row)$)|[a-z](Id|ID)$")
 
 
 @dataclass(frozen=True)

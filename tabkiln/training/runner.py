@@ -83,12 +83,14 @@ class Runner:
     def is_in_time(self, leg: Leg) -> bool:
         return not leg.timed or time.monotonic() < self.deadline
 
-    def train_stack(self, members: list[Member], report: Callable[[float], None]) -> None:
+    def train_stack(
+        self, members: list[Member], deadline: float, report: Callable[[float], None]
+    ) -> None:
         """What a lane does."""
 
         def pulse(done: float) -> bool:
             report(done)
-            return self.is_in_time(members[0].leg)
+            return not members[0].leg.timed or time.monotonic() < deadline
 
         # Adam's averages for a dead unit decay into denormals, which some processors crawl through.
         torch.set_flush_denormal(True)
@@ -136,7 +138,8 @@ class _Round:
         try:
             while waiting or self._running:
                 if waiting and len(self._running) < runner.cores:
-                    self._start(waiting.popleft(), claiming)
+                    deadline = self._deadline(waiting)
+                    self._start(waiting.popleft(), claiming, deadline)
                 else:
                     self._watch(is_race=not claiming)
         finally:
@@ -144,7 +147,20 @@ class _Round:
                 lane.stop()
         self.untrained()
 
-    def _start(self, stack: list[Member], claiming: bool) -> None:
+    def _deadline(self, waiting: deque[list[Member]]) -> float:
+        """For the next stack. If the exempt leg's folds must take turns, they share the time."""
+        runner, now = self._runner, time.monotonic()
+        if not any(member.leg is self._exempt for member in waiting[0]):
+            return runner.deadline
+        turns = [_cost(stack) for stack in waiting if any(m.leg is self._exempt for m in stack)]
+        share = (
+            1
+            if len(turns) <= runner.cores - len(self._running)
+            else runner.cores * turns[0] / sum(turns)
+        )
+        return now + (runner.deadline - now) * min(1, share)
+
+    def _start(self, stack: list[Member], claiming: bool, deadline: float) -> None:
         runner = self._runner
         stack = [m for m in stack if runner.is_in_time(m.leg) or m.leg is self._exempt]
         stack = [member for member in stack if not self._shelf.has(member)]
@@ -155,7 +171,7 @@ class _Round:
             runner.study.scaling(member.fold, member.trial.architecture)
         if stack:
             fork = lanes.CAN_FORK and not runner.on_gpu  # CUDA does not survive one
-            self._running[lanes.Lane(partial(runner.train_stack, stack), fork)] = stack
+            self._running[lanes.Lane(partial(runner.train_stack, stack, deadline), fork)] = stack
 
     def _watch(self, is_race: bool) -> None:
         for lane in lanes.ended(list(self._running), _LOOK_SECONDS):

@@ -48,7 +48,8 @@ _VARIANTS = {
         _Variant({"frequency": 4.0, "activation": "relu", "weight_decay": 0.4}),
     ],
 }
-_HALVING_FACTOR = 3
+_RUNG_GROWTH = 3  # each rung of halving trains to this many times the epochs of the one before
+_RUNG_THINNING = 4  # and keeps one trial in this many
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ class Finalists:
 
 
 def is_blend(spec: TrainSpec) -> bool:
-    return spec.search is None and (spec.effort == "best" or spec.params == Params())
+    return spec.search is None and (
+        spec.effort == "best" or spec.params.model_dump() == Params().model_dump()
+    )
 
 
 def explore(spec: TrainSpec, runner: Runner, progress: float) -> Finalists:
@@ -93,12 +96,12 @@ def _blend(spec: TrainSpec, runner: Runner, progress: float) -> list[Result]:
 
 
 def _halve(trials: list[Trial], runner: Runner, progress: float) -> list[Result]:
-    """Successive halving: after each rung the best third go on, from the weights that they have."""
+    """Successive halving: after each rung the best go on, from the weights that they have."""
     study, start = runner.study, runner.progress
-    rungs = 1 + min(3, int(math.log(len(trials) / 1.3, _HALVING_FACTOR)))
+    rungs = 1 + min(3, int(math.log(len(trials) / 1.3, _RUNG_GROWTH)))
     leaders: list[Result] = []
     for rung in range(rungs):
-        share = float(_HALVING_FACTOR) ** (rung + 1 - rungs)
+        share = float(_RUNG_GROWTH) ** (rung + 1 - rungs)
         paused = [(r.trial, r.leg) for r in leaders] if rung else [(t, None) for t in trials]
         legs = []
         for trial, before in paused:
@@ -113,7 +116,7 @@ def _halve(trials: list[Trial], runner: Runner, progress: float) -> list[Result]
             resumed = {result.trial.number for result in results}
             leaders = results + [r for r in leaders if r.trial.number not in resumed]
             break
-        survivors = math.ceil(len(results) / _HALVING_FACTOR)
+        survivors = math.ceil(len(results) / _RUNG_THINNING)
         leaders = results[:survivors]
         for result in results[survivors:]:
             runner.monitor.trial_ended(result.report())

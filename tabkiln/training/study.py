@@ -6,12 +6,15 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from tabkiln.errors import InvalidInputError
 from tabkiln.model.network import Architecture, Scaling
 from tabkiln.training.examples import Examples
 from tabkiln.training.folds import Fold
 from tabkiln.training.metrics import Metric
 from tabkiln.training.scaling import fit_scaling
 from tabkiln.training.trials import Trial
+
+_MOST_WEIGHTS = 100_000_000  # they are stored as one value in the database
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,13 @@ class Leg:
     stop: int
     after: "Leg | None" = None
     timed: bool = True  # whether the time limit applies
+
+    def __post_init__(self) -> None:
+        if (weights := self.trial.architecture.size * len(self.folds)) > _MOST_WEIGHTS:
+            raise InvalidInputError(
+                f"The {len(self.folds)} folds' networks would have {weights:,} weights in all; "
+                f"the limit is {_MOST_WEIGHTS:,}."
+            )
 
     @property
     def start(self) -> int:

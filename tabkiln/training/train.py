@@ -33,14 +33,19 @@ from tabkiln.training.shelf import Shelf
 from tabkiln.training.strategies import explore, is_blend
 from tabkiln.training.study import Leg, Study
 
+_REFIT_SHARE = 0.3  # of the time limit
+
 
 def train(
     problem: Problem, table: Table, shelf: Shelf, monitor: Monitor, hardware: Hardware
 ) -> tuple[Model, Report]:
     spec = problem.spec
-    deadline = time.monotonic() + (spec.time_limit or math.inf)
+    start, seconds = time.monotonic(), spec.time_limit or math.inf
     study = _study(problem, table, monitor, hardware)
-    runner = Runner(study, shelf, monitor, hardware.lanes, deadline)
+    runner = Runner(study, shelf, monitor, hardware.lanes)
+    runner.deadline = start + seconds * (
+        1 - _REFIT_SHARE if _wants_refit(spec, spec.params.family) else 1
+    )
     references = run_references(runner, progress=0.05, with_probe=not is_blend(spec))
     finalists = explore(spec, runner, progress=0.85 if spec.refit else 0.98)
     sound = [result for result in finalists.results if not result.diverged]
@@ -50,7 +55,8 @@ def train(
     selector = Selector(study, shelf, sound, finalists.blended)
     choice = selector.choose()
     best = choice.results[0]
-    served = _refit(runner, choice) if _wants_refit(spec, best) else choice.results
+    runner.deadline = start + seconds
+    served = _refit(runner, choice) if _wants_refit(spec, best.trial.family) else choice.results
     examples = study.examples
     networks = [_network(runner, result.leg) for result in served]
     positive, factors = study.metric.positive, choice.readout.class_factors
@@ -121,8 +127,8 @@ def _label(examples: Examples, place: int | None) -> Label | None:
     return target.labels[place] if isinstance(target, Classes) and place is not None else None
 
 
-def _wants_refit(spec: TrainSpec, best: Result) -> bool:
-    return spec.refit or spec.cv.time_column is not None or best.trial.family == "perceptron"
+def _wants_refit(spec: TrainSpec, family: str) -> bool:
+    return spec.refit or spec.cv.time_column is not None or family == "perceptron"
 
 
 def _refit(runner: Runner, choice: Choice) -> list[Result]:
@@ -131,7 +137,7 @@ def _refit(runner: Runner, choice: Choice) -> list[Result]:
     legs = []
     for result in choice.results:
         best_epoch = statistics.median_high(record.kept_epoch for record in result.records)
-        stop = best_epoch if result.trial.keeps_best else result.trial.epochs
+        stop = result.trial.epochs if result.trial.family == "perceptron" else best_epoch
         legs.append(Leg(replace(result.trial, early_stopping=None), everything, stop))
     refitted = runner.run(legs, progress=0.98)
     is_whole = [not r.diverged and not r.records[0].out_of_time for r in refitted]
@@ -157,7 +163,7 @@ def _warnings(runner: Runner, served: Result, spec: TrainSpec) -> list[str]:
     warnings = []
     if runner.ran_out_of_time:
         warnings.append("The time_limit was reached, and this is the best model so far.")
-    if _wants_refit(spec, served) and len(served.records) > 1:
+    if _wants_refit(spec, served.trial.family) and len(served.records) > 1:
         warnings.append("Training on all rows did not finish, so the fold networks are served.")
     if (convergence := _convergence(served)) and not convergence.converged:
         warnings.append(
