@@ -142,6 +142,8 @@ def test_values_come_back_as_they_went_in(api, records, as_parquet):
         (b"a,b,a\n1,2,3\n", "'a'"),
         (b"a,b\n1,2\n1,2,3\n", "Line 3 has 3 cells"),
         (b'a,b\n1,2\n3,"4\n5,6\n', "Line 3 has a quote"),
+        (b"Sales,,\na,b,c\n1,2,3\n", "title"),
+        (b"Sales\na,b,c\n1,2,3\n", "title"),
         (b"a,b\n1,caf\xe9\n", "Line 2 is not UTF-8"),
         (b"\x89PNG\r\n\x1a\n\0\0", "UTF-8"),
         (gzip.compress(CLEAN.encode())[:-12], "gzip"),

@@ -18,6 +18,7 @@ from tabkiln.tables.table import FrameTable, tidy
 
 MAX_COLUMNS = 10_000
 SEPARATORS = ",;\t|"
+_HEADER_FIRST = "If a title or a note stands above the column names, remove it."
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,10 @@ def _convert_csv(source: Path, destination: Path, separator: str | None) -> Conv
             skip_lines=blank_lines,
             glob=False,
         )
-        names = _column_names(list(frame.head(1).collect().row(0)))
+        first_row = list(frame.head(1).collect().row(0))
+        if len(first_row) > 2 and not any(first_row[1:]):
+            raise InvalidInputError(f"Line {blank_lines + 1} has one name. {_HEADER_FIRST}")
+        names = _column_names(first_row)
         cells = _tidy_columns(frame.slice(1), [pl.nth(i) for i in range(len(names))], names)
         cells.sink_parquet(destination)
     except (PolarsError, PanicException) as error:
@@ -140,7 +144,8 @@ def _find_fault(source: Path, separator: str) -> str:
             for row in reader:
                 width = width or len(row)
                 if len(row) > width:
-                    return f"Line {line} has {len(row)} cells, but the header has {width}."
+                    fault = f"Line {line} has {len(row)} cells, but the header has {width}."
+                    return fault if width > 2 else f"{fault} {_HEADER_FIRST}"
                 line = reader.line_num + 1
         except UnicodeDecodeError:
             return f"Line {reader.line_num + 1} is not UTF-8 text. Save the file as UTF-8."
