@@ -33,7 +33,7 @@ class Part(ABC):
         self._stopping = stopping
         self._progress = 0.0
         self._trials: list[TrialReport] = []
-        self._has_open_work = False
+        self._offers: list[bool] = []
         self._lost = threading.Event()
         self._ended = threading.Event()
         self._heart = threading.Thread(target=self._keep_beating)
@@ -57,7 +57,7 @@ class Part(ABC):
         self._trials.append(trial)
 
     def offer_work(self, is_open: bool) -> None:
-        self._has_open_work = is_open
+        self._offers.append(is_open)
 
     @abstractmethod
     def _beat(self) -> None:
@@ -80,7 +80,7 @@ class Attempt(Part):
     ) -> None:
         super().__init__(database, lease, stopping)
         self._cores = cores
-        self._offered = False
+        self._offers_written = 0
         self._trials_written = 0
         self._writing = threading.Lock()
 
@@ -95,11 +95,12 @@ class Attempt(Part):
             self._trials_written += len(unwritten)
 
     def _beat(self) -> None:
-        is_open = self._has_open_work
+        # Each new offer is written, even if it repeats the last: a helper may have withdrawn that.
+        offers = self._offers[self._offers_written :]
         with self.transaction() as connection:
-            if is_open != self._offered:
-                self.lease.offer_work(connection, self._cores if is_open else None)
-        self._offered = is_open
+            if offers:
+                self.lease.offer_work(connection, self._cores if offers[-1] else None)
+        self._offers_written += len(offers)
 
 
 class Help(Part):

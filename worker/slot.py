@@ -28,9 +28,9 @@ class Slot:
         self._stopping = stopping
         self._database = Database(settings)
         self._files = FileStore(settings)
-        self._hardware = Hardware(settings.device, settings.cores)
-        self._cores = self._hardware.name
-        self._trainer = Trainer(self._database, self._files, self._hardware)
+        hardware = Hardware(settings.device, settings.cores)
+        self._cores = hardware.name
+        self._trainer = Trainer(self._database, self._files, hardware)
 
     def work(self) -> None:
         with self._database.write() as connection:

@@ -61,7 +61,8 @@ def _is_checked(member: Member, epoch: int) -> bool:
 
 def _untrained(study: Study, member: Member) -> Fitted:
     trial, fold = member.trial, member.fold
-    weights = trial.first_weights(study.generator(_WEIGHTS, trial.stream, fold.number))[0]
+    random = torch.Generator().manual_seed(study.seed_for(_WEIGHTS, trial.stream, fold.number))
+    weights = trial.first_weights(random)[0]
     outputs = torch.full((trial.architecture.outputs, fold.validation_rows), math.nan)
     unset = torch.full_like(weights, math.nan)
     return Fitted(Record(), first_state(weights) | {"kept": unset, "outputs": outputs})
@@ -103,9 +104,7 @@ class _Run:
     def epoch(self, epoch: int, is_due: bool, pulse: Pulse) -> bool:
         """Train for one epoch, counted from 1. Returns whether there is time for another."""
         if self.stack.dropout:
-            self.stack.dropout.random.manual_seed(
-                self.study.generator(_DROPOUT, epoch).initial_seed()
-            )
+            self.stack.dropout.random.manual_seed(self.study.seed_for(_DROPOUT, epoch))
         self.stack.loss_sums.zero_()
         total = self.trial.epochs * self.steps_an_epoch
         first = (epoch - 1) * self.steps_an_epoch

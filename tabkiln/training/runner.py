@@ -153,12 +153,9 @@ class _Round:
         if not any(member.leg is self._exempt for member in waiting[0]):
             return runner.deadline
         turns = [_cost(stack) for stack in waiting if any(m.leg is self._exempt for m in stack)]
-        share = (
-            1
-            if len(turns) <= runner.cores - len(self._running)
-            else runner.cores * turns[0] / sum(turns)
-        )
-        return now + (runner.deadline - now) * min(1, share)
+        if len(turns) <= runner.cores - len(self._running):
+            return runner.deadline
+        return now + (runner.deadline - now) * min(1, runner.cores * turns[0] / sum(turns))
 
     def _start(self, stack: list[Member], claiming: bool, deadline: float) -> None:
         runner = self._runner

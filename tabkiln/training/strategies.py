@@ -97,29 +97,30 @@ def _blend(spec: TrainSpec, runner: Runner, progress: float) -> list[Result]:
 
 def _halve(trials: list[Trial], runner: Runner, progress: float) -> list[Result]:
     """Successive halving: after each rung the best go on, from the weights that they have."""
-    study, start = runner.study, runner.progress
+    start, sign = runner.progress, runner.study.metric.sign
+    # As many as leave the last rung a choice, but the first no shorter than 1/27 of the epochs.
     rungs = 1 + min(3, int(math.log(len(trials) / 1.3, _RUNG_GROWTH)))
-    leaders: list[Result] = []
-    for rung in range(rungs):
-        share = float(_RUNG_GROWTH) ** (rung + 1 - rungs)
-        paused = [(r.trial, r.leg) for r in leaders] if rung else [(t, None) for t in trials]
-        legs = []
-        for trial, before in paused:
-            stop = math.ceil(trial.epochs * share)
-            is_there = before is not None and before.stop == stop
-            legs.append(before if before and is_there else Leg(trial, study.folds, stop, before))
+    alive: dict[int, Result] = {}
+    for rung in range(1, rungs + 1):
+        share = 1 / _RUNG_GROWTH ** (rungs - rung)
+        going_on = [trial for trial in trials if rung == 1 or trial.number in alive]
+        legs = [_leg_to(share, trial, alive.get(trial.number), runner) for trial in going_on]
         results = runner.run(
-            legs, start + (progress - start) * (rung + 1) / rungs, at_least_one=not rung
+            legs, start + (progress - start) * rung / rungs, at_least_one=rung == 1
         )
-        results.sort(key=lambda result: result.rank(study.metric.sign))
-        if runner.ran_out_of_time or rung == rungs - 1:
-            resumed = {result.trial.number for result in results}
-            leaders = results + [r for r in leaders if r.trial.number not in resumed]
+        alive |= {result.trial.number: result for result in results}
+        if runner.ran_out_of_time or rung == rungs:
             break
-        survivors = math.ceil(len(results) / _RUNG_THINNING)
-        leaders = results[:survivors]
-        for result in results[survivors:]:
-            runner.monitor.trial_ended(result.report())
-    for result in leaders:
+        results.sort(key=lambda result: result.rank(sign))
+        for result in results[math.ceil(len(results) / _RUNG_THINNING) :]:
+            runner.monitor.trial_ended(alive.pop(result.trial.number).report())
+    for result in alive.values():
         runner.monitor.trial_ended(result.report())
-    return leaders
+    return list(alive.values())
+
+
+def _leg_to(share: float, trial: Trial, paused: Result | None, runner: Runner) -> Leg:
+    stop, before = math.ceil(trial.epochs * share - 1e-9), paused.leg if paused else None
+    if before and before.stop == stop:  # a trial of very few epochs may be there already
+        return before
+    return Leg(trial, runner.study.folds, stop, before)

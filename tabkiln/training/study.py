@@ -98,5 +98,6 @@ class Study:
         """Randomness that depends on the seed and the purpose, and not on what ran before."""
         return np.random.default_rng([self.seed, len(purpose), *purpose])
 
-    def generator(self, *purpose: int) -> torch.Generator:
-        return torch.Generator().manual_seed(int(self.random(*purpose).integers(2**63)))
+    def seed_for(self, *purpose: int) -> int:
+        """The same, for torch's generators."""
+        return int(self.random(*purpose).integers(2**63))

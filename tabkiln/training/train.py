@@ -33,7 +33,7 @@ from tabkiln.training.shelf import Shelf
 from tabkiln.training.strategies import explore, is_blend
 from tabkiln.training.study import Leg, Study
 
-_REFIT_SHARE = 0.3  # of the time limit
+_REFIT_SHARE = 0.3  # of the time limit, and of the progress
 
 
 def train(
@@ -42,12 +42,10 @@ def train(
     spec = problem.spec
     start, seconds = time.monotonic(), spec.time_limit or math.inf
     study = _study(problem, table, monitor, hardware)
-    runner = Runner(study, shelf, monitor, hardware.lanes)
-    runner.deadline = start + seconds * (
-        1 - _REFIT_SHARE if _wants_refit(spec, spec.params.family) else 1
-    )
+    reserved = _REFIT_SHARE if _wants_refit(spec, spec.params.family) else 0
+    runner = Runner(study, shelf, monitor, hardware.lanes, start + seconds * (1 - reserved))
     references = run_references(runner, progress=0.05, with_probe=not is_blend(spec))
-    finalists = explore(spec, runner, progress=0.85 if spec.refit else 0.98)
+    finalists = explore(spec, runner, progress=0.98 - reserved)
     sound = [result for result in finalists.results if not result.diverged]
     if not sound:
         raise DivergedError(why_diverged(finalists.results))
@@ -85,9 +83,8 @@ def help_train(
     problem: Problem, table: Table, shelf: Shelf, monitor: Monitor, hardware: Hardware
 ) -> None:
     """Train those of another worker's trials that no one has claimed, and shelve them."""
-    runner = Runner(
-        _study(problem, table, monitor, hardware), shelf, monitor, hardware.lanes, helping=True
-    )
+    study = _study(problem, table, monitor, hardware)
+    runner = Runner(study, shelf, monitor, hardware.lanes, helping=True)
     with suppress(OthersWillFinishError):
         explore(problem.spec, runner, progress=1)
 
