@@ -180,3 +180,14 @@ def test_a_category_of_very_many_levels_is_embedded():
     model, report, _ = fit(frame, params={"epochs": 8, "hidden": [16]})
     assert report.cv.mean < 0.25
     assert abs(model.predict(as_table(pl.DataFrame({"shop": ["new"]}))).values[0]) < 0.3
+
+
+def test_a_sampled_curve_still_scores_every_validation_row():
+    frame = curve(10_000)
+    params = {"recipe": "plain", "hidden": [16], "epochs": 4, "learning_rate": 0.01}
+    _, _, [sampled] = fit(frame, params=params)
+    _, _, [whole] = fit(frame, params=params | {"early_stopping": 4})  # it is still improving
+    assert sampled.folds == whole.folds
+    losses = [[point.validation_loss for point in trial.curve] for trial in (sampled, whole)]
+    assert losses[0] != losses[1]
+    assert losses[0] == pytest.approx(losses[1], rel=0.1)

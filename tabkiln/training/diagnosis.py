@@ -61,7 +61,9 @@ def _fit(
         return "good" if result.mean("train_loss") < 0.05 else "underfit"
     train, validation = result.mean("train_loss"), result.mean("loss")
     simple = min(each.mean("loss") for each in (references.linear, references.probe) if each)
-    lowest = min(check.validation_loss for check in result.curve())
+    curve = [check.validation_loss for check in result.curve()]
+    # As a ratio where the last epoch is kept, because that curve may be from a sample of the rows.
+    lowest = min(curve) * (1 if result.trial.keeps_best else validation / (curve[-1] or 1))
     achievable = min(simple, lowest, constant)
     # A difference counts if it is a real share of the loss, and of all there was to explain.
     slack = 0.15 * achievable + 0.02 * constant

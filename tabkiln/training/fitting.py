@@ -21,6 +21,7 @@ from tabkiln.training.study import Member, Study
 from tabkiln.training.trials import Trial
 
 _CHECKS = 25
+_CURVE_ROWS = 500
 _TRAIN_SCORE_ROWS = 2048
 _WEIGHTS, _ORDER, _DROPOUT, _SAMPLE = range(4)  # purposes of randomness
 
@@ -96,6 +97,8 @@ class _Run:
         trials = [member.trial for member in members]
         self.stack = kind(examples, trials, Scaling.join(scalings, self.device), self.state)
         self.validation = _padded([m.fold.validation for m in members], self.fold.validation_rows)
+        may_end_early = self.trial.keeps_best or self.trial.family == "perceptron"
+        self.curve_stride = 1 if may_end_early else max(1, self.fold.validation_rows // _CURVE_ROWS)
         self.steps_an_epoch = math.ceil(self.fold.epoch_rows / self.trial.batch_size)
         self.epoch_rows = self.fold.epoch_rows
         if self.trial.is_tuned and self.steps_an_epoch > 1:  # no short, noisy last batch
@@ -118,7 +121,8 @@ class _Run:
             if not (in_time := pulse(self._share_done(done + 1))):
                 break
         if is_due or not in_time:
-            self._check(epoch, (self.stack.loss_sums / seen).tolist(), norms)
+            is_last = epoch == self.leg.stop or not in_time
+            self._check(epoch, (self.stack.loss_sums / seen).tolist(), norms, is_last)
         for place, record in enumerate(self.records):
             record.out_of_time = not in_time and not record.finished
             if epoch == 1 and norms is not None:
@@ -138,24 +142,31 @@ class _Run:
         order = _padded([shuffled[m.trial.stream, m.fold] for m in self.members], self.epoch_rows)
         return order.to(self.device)
 
-    def _check(self, epoch: int, train_losses: list[float], norms: Tensor | None) -> None:
+    def _check(
+        self, epoch: int, train_losses: list[float], norms: Tensor | None, is_last: bool
+    ) -> None:
+        # A check that only adds a point to the curve looks at a sample of the rows.
+        can_keep = is_last or self.curve_stride == 1
+        stride = 1 if can_keep else self.curve_stride
         network = self.stack.to_serve()
-        outputs, losses = self.stack.evaluate(network, self.validation)
+        outputs, losses = self.stack.evaluate(network, self.validation[:, ::stride])
         for place, (member, record) in enumerate(zip(self.members, self.records, strict=True)):
             if record.finished:
                 continue
-            own = self._own(member.fold.validation, losses[place])
-            keeps_weights, kept_rows = choices(self.trial, record, *own)
+            own = self._own(member.fold.validation[::stride], losses[place])
             check = Check(
                 epoch=epoch,
                 train_loss=train_losses[place],
-                validation_loss=mean_loss(*own),
+                validation_loss=mean_loss(*(each[:: self.curve_stride // stride] for each in own)),
                 gradient_norms=[] if norms is None else norms[place].tolist(),
             )
             record.checks.append(check)
+            keeps_weights, kept_rows = (
+                choices(self.trial, record, *own) if can_keep else (False, [])
+            )
             if keeps_weights:
                 self.state["kept"][place] = network.weights[place]
-                record.kept_epoch, record.loss = epoch, check.validation_loss
+                record.kept_epoch, record.loss = epoch, mean_loss(*own)
             for rows in kept_rows:
                 self.state["outputs"][place, :, rows] = outputs[place, :, rows]
             record.finished = (
