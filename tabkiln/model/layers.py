@@ -22,7 +22,7 @@ Parameters = Mapping[str, Tensor]
 
 # torch's loops take this many numbers at a time, and round a shorter tail differently. Keeping
 # tails out makes a member's result the same to the last bit, whoever shares its stack.
-LANES = 32
+VECTOR_LENGTH = 32
 
 
 @dataclass
@@ -98,7 +98,7 @@ _ACTIVATIONS: dict[Activation, tuple[Callable[[Tensor], Tensor], Callable[..., T
 def activate(x: Tensor, activation: Activation, tape: Tape | None) -> Tensor:
     function, derivative = _ACTIVATIONS[activation]
     # Exponentials that would leave a tail are taken a member at a time.
-    apart = x.is_cpu and activation in ("sigmoid", "silu") and x[0].numel() % LANES
+    apart = x.is_cpu and activation in ("sigmoid", "silu") and x[0].numel() % VECTOR_LENGTH
     if tape:
 
         def backward(gradient: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from tabkiln.model import layers
-from tabkiln.model.layers import LANES, Tape
+from tabkiln.model.layers import VECTOR_LENGTH, Tape
 from tabkiln.specs import Activation
 from tabkiln.tables.encoding import LARGEST
 
@@ -79,8 +79,8 @@ class Architecture(BaseModel, frozen=True):
 
     @cached_property
     def size(self) -> int:
-        """The length of a member's row of weights, which is padded to whole lanes."""
-        return math.ceil(sum(map(math.prod, self.shapes.values())) / LANES) * LANES
+        """The length of a member's row of weights, which is padded to whole vectors."""
+        return math.ceil(sum(map(math.prod, self.shapes.values())) / VECTOR_LENGTH) * VECTOR_LENGTH
 
     @cached_property
     def work(self) -> int:

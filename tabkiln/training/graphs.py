@@ -32,11 +32,8 @@ class GraphedStack(Stack):
             replay()
             return None
         # A real step comes first, because the libraries cannot set themselves up during a capture.
-        learn, fixed_clock, fixed_rows = (
-            super().learn,
-            Clock(*self._clock),
-            rows.contiguous().clone(),
-        )
+        learn, fixed_clock = super().learn, Clock(*self._clock)
+        fixed_rows = rows.clone(memory_format=torch.contiguous_format)
         norms = learn(fixed_rows, fixed_clock, measure)
         if rows.shape[1] not in self._graphs:
             replay = self.capture(lambda: learn(fixed_rows, fixed_clock, False))

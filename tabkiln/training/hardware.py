@@ -9,6 +9,7 @@ import joblib
 import torch
 
 from tabkiln.errors import ConfigurationError
+from tabkiln.model.network import CPU
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Hardware:
             return torch.device("cuda")
         if self.wanted == "cuda":
             raise ConfigurationError("TABKILN_DEVICE is cuda, but the worker's torch sees no GPU.")
-        return torch.device("cpu")
+        return CPU
 
     @property
     def lanes(self) -> int:

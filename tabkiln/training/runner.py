@@ -80,9 +80,6 @@ class Runner:
         self.ran_out_of_time |= cut_short or len(results) < len(legs)
         return results
 
-    def is_in_time(self, leg: Leg) -> bool:
-        return not leg.timed or time.monotonic() < self.deadline
-
     def train_stack(
         self, members: list[Member], deadline: float, report: Callable[[float], None]
     ) -> None:
@@ -90,7 +87,7 @@ class Runner:
 
         def pulse(done: float) -> bool:
             report(done)
-            return not members[0].leg.timed or time.monotonic() < deadline
+            return members[0].leg.is_in_time(deadline)
 
         # Adam's averages for a dead unit decay into denormals, which some processors crawl through.
         torch.set_flush_denormal(True)
@@ -159,7 +156,7 @@ class _Round:
 
     def _start(self, stack: list[Member], claiming: bool, deadline: float) -> None:
         runner = self._runner
-        stack = [m for m in stack if runner.is_in_time(m.leg) or m.leg is self._exempt]
+        stack = [m for m in stack if m.leg.is_in_time(runner.deadline) or m.leg is self._exempt]
         stack = [member for member in stack if not self._shelf.has(member)]
         if claiming:  # stopping at the first refusal keeps two workers from splitting a stack
             stack = list(takewhile(self._shelf.claim, stack))

@@ -25,9 +25,9 @@ class _Variant:
     def trial(self, asked: Params, examples: Examples, number: int) -> Trial:
         usual = settle(asked, examples, number)
         changes = self.params | {
-            "learning_rate": min(usual.learning_rate * self.pace / math.sqrt(self.growth), 1e12),
-            "hidden": [width * self.growth for width in usual.hidden if not asked.hidden],
-            "epochs": min(usual.epochs * self.growth, 1_000_000),
+            "learning_rate": usual.learning_rate * self.pace / math.sqrt(self.growth),
+            "hidden": [width * self.growth for width in usual.hidden],
+            "epochs": usual.epochs * self.growth,
         }
         params = Params.model_validate(changes | asked.model_dump(exclude_none=True))
         return settle(params, examples, number, stream=number)

@@ -1,5 +1,6 @@
 """What all the trials of one job share, and the pieces of work that they are cut into."""
 
+import time
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -33,6 +34,9 @@ class Leg:
                 f"The {len(self.folds)} folds' networks would have {weights:,} weights in all; "
                 f"the limit is {_MOST_WEIGHTS:,}."
             )
+
+    def is_in_time(self, deadline: float) -> bool:
+        return not self.timed or time.monotonic() < deadline
 
     @property
     def start(self) -> int:
