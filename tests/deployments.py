@@ -100,9 +100,9 @@ class Deployment(ExitStack):
         more = {f"TABKILN_{name.upper()}": str(value) for name, value in settings.items()}
         return self.enter_context(running(*arguments, env=self.environment | more))
 
-    def serve(self, *arguments):
+    def serve(self, *arguments, **settings):
         port = free_port()
-        self.server = self.start("serve", f"--port={port}", *arguments)
+        self.server = self.start("serve", f"--port={port}", *arguments, **settings)
         self.api = self.enter_context(Api(port, self.key))
         self.api.wait_until_ready(self.server)
         return self.api

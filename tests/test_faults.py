@@ -13,6 +13,7 @@ from tabkiln.storage.schema import jobs
 from .deployments import Deployment, eventually, family, is_alive, redis, signal_all
 from .tables import ENDLESS, QUICK, curve
 
+# On one core its trials end one by one, so a test can act between the first and the last.
 SEARCH = {
     "name": "m",
     "params": {"recipe": "plain", "epochs": 150},
@@ -37,14 +38,14 @@ def shelved(deployment, job):
 
 
 def test_a_killed_workers_job_goes_on_from_its_finished_trials(fresh):
-    api = fresh.serve("--workers=1")
+    api = fresh.serve("--workers=1", cores=1)
     dataset = api.upload(curve())
     job = api.submit(dataset, "y", **SEARCH)
-    eventually(lambda: api.trials(job))
+    eventually(lambda: len(shelved(fresh, job)) >= 5)
     signal_all(family(fresh.server)[1:], signal.SIGKILL)
     finished = shelved(fresh, job)
-    assert 5 <= len(finished) < 40
-    later = eventually(lambda: len(files := shelved(fresh, job)) > len(finished) + 5 and files)
+    assert len(finished) < 30
+    later = eventually(lambda: len(files := shelved(fresh, job)) > len(finished) and files)
     assert finished.items() <= later.items()
     assert_ended_once(api, job, attempt=2)
 
@@ -54,9 +55,9 @@ def test_a_killed_workers_job_goes_on_from_its_finished_trials(fresh):
 
 def test_a_worker_frozen_past_its_lease_writes_nothing_when_it_wakes(fresh):
     api = fresh.serve("--workers=0")
-    stale = fresh.start("worker", "--concurrency=1")
+    stale = fresh.start("worker", "--concurrency=1", cores=1)
     job = api.submit(api.upload(curve()), "y", **SEARCH)
-    eventually(lambda: api.trials(job))
+    eventually(lambda: shelved(fresh, job))
     with fresh.database().write() as connection:  # so that it is not frozen holding a lock
         connection.execute(select(jobs).with_for_update())
         frozen = family(stale)
@@ -101,7 +102,7 @@ def test_messages_delivered_again_during_and_after_a_run_change_nothing(fresh):
             eventually(lambda: queue.queue_declare().message_count == 0)
 
     job = api.submit(api.upload(curve()), "y", **SEARCH)
-    eventually(lambda: job_state(api, job)["status"] == "running")
+    eventually(lambda: job_state(api, job)["attempt"])
     deliver_again()
     ended = assert_ended_once(api, job, attempt=1)
     deliver_again()
@@ -129,13 +130,15 @@ def test_a_job_that_keeps_being_killed_fails_and_says_why(tmp_path):
 def test_stopping_the_server_leaves_no_process_and_loses_no_job(tmp_path, stop):
     with Deployment(tmp_path, lease_seconds=600) as deployment:
         api = deployment.serve("--workers=1")
-        job = api.submit(api.upload(curve()), "y", **SEARCH)
-        eventually(lambda: api.trials(job))
+        job = api.submit(api.upload(curve()), "y", params=ENDLESS)
+        eventually(lambda: job_state(api, job)["progress"])
         processes = family(deployment.server)
         deployment.server.send_signal(stop)
         assert deployment.server.wait() == (0 if stop == signal.SIGTERM else -stop)
         eventually(lambda: not any(map(is_alive, processes)))
-        assert_ended_once(deployment.serve("--workers=1"), job, attempt=2)
+        api = deployment.serve("--workers=1")
+        eventually(lambda: job_state(api, job)["attempt"] == 2)  # long before the lease would end
+        assert job_state(api, job)["status"] == "running"
 
 
 def test_a_job_is_accepted_while_redis_is_down_and_runs_when_it_is_back(tmp_path):

@@ -18,7 +18,9 @@ def grid(**space):
 def test_a_job_is_accepted_followed_and_listed(either):
     api = either.api
     spec = {"kind": "train", "dataset": api.upload(curve()), "target": "y"}
-    accepted = api.post("/v1/jobs", json=spec | {"params": QUICK | {"epochs": 300}})
+    accepted = api.post(
+        "/v1/jobs", json=spec | {"params": QUICK | {"epochs": 10**6}, "time_limit": 1}
+    )
     assert (accepted.status_code, accepted.json()["status"]) == (202, "queued")
     with api.stream("GET", f"{accepted.headers['Location']}/events") as stream:
         assert stream.headers["content-type"].startswith("text/event-stream")
