@@ -1,25 +1,25 @@
 """What the routes of one API process share."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Header, Query, Request
 from pydantic import BaseModel
 from sqlalchemy import Connection
+from starlette.requests import HTTPConnection
 
-from tabkiln.model import stored
-from tabkiln.model.model import Model
+from tabkiln.live.catalog import Catalog
 from tabkiln.settings import Settings
-from tabkiln.storage import registry, replies
+from tabkiln.storage import replies
 from tabkiln.storage.database import Database
 from tabkiln.storage.files import FileStore
+from tabkiln.storage.replies import Claim
 
+from .foreground import Foreground
 from .sweeper import Sweeper
+from .teacher import Teacher
 
-_CACHED_MODELS = 64
 Reply = TypeVar("Reply", bound=BaseModel)
 
 
@@ -28,16 +28,13 @@ class Services:
         self.settings = settings
         self.database = Database(settings)
         self.files = FileStore(settings)
-        self.sweeper = Sweeper(settings, self.database, self.files)
-        # A version never changes and its number is never used again, so nothing here goes stale.
-        self.model = lru_cache(_CACHED_MODELS)(self._load_model)
-
-    def _load_model(self, key: registry.VersionKey) -> Model:
-        with self.database.read() as connection:
-            return stored.load(registry.fetch(connection, key))
+        self.catalog = Catalog()
+        self.foreground = Foreground()
+        self.teacher = Teacher(self.database, self.catalog, self.foreground)
+        self.sweeper = Sweeper(settings, self.database, self.files, self.catalog)
 
 
-async def _services(request: Request) -> Services:
+async def _services(request: HTTPConnection) -> Services:
     services: Services = request.state.services
     return services
 
@@ -53,17 +50,17 @@ class Change:
     key: str | None
     address: str
 
+    def claim(self, content: bytes) -> Claim | None:
+        return None if self.key is None else Claim.of(self.key, self.address, content)
+
     def commit(
         self, content: str, kind: type[Reply], effect: Callable[[Connection], Reply]
     ) -> Reply:
         """Run `effect`, unless this key has already had a reply for the same `content`."""
         with self.database.write() as connection:
-            if self.key is None:
+            if (claim := self.claim(content.encode())) is None:
                 return effect(connection)
-            fingerprint = hashlib.sha256(f"{self.address}\n{content}".encode()).hexdigest()
-            reply = replies.once(
-                connection, self.key, fingerprint, lambda: effect(connection).model_dump_json()
-            )
+            reply = replies.once(connection, claim, lambda: effect(connection).model_dump_json())
         return kind.model_validate_json(reply)
 
 

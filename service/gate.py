@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tabkiln.settings import Settings
 
+from .ndjson import is_ndjson
 from .problems import problem
 
 OPEN_PATHS = frozenset({"/healthz", "/readyz"})
@@ -30,6 +31,8 @@ class Gate:
         headers = Headers(scope=scope)
         if refusal := self._refusal(scope, headers):
             return await refusal(scope, receive, send)
+        if scope["path"].endswith("/updates") and is_ndjson(headers):  # each line has a limit
+            return await self._app(scope, receive, send)
         is_upload = scope["path"] == "/v1/datasets"
         limit = self._settings.max_upload_bytes if is_upload else self._settings.max_request_bytes
         declared = int(headers.get("content-length", 0))

@@ -5,18 +5,20 @@ import json
 import logging
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from tabkiln import errors
+from tabkiln.specs import JOB_KINDS
 from tabkiln.storage.database import UNAVAILABLE
 
 logger = logging.getLogger("tabkiln.api")
+Body = TypeVar("Body", bound=BaseModel)
 
 _STATUSES: dict[type[Exception], int] = {
     errors.InvalidInputError: 422,
@@ -24,6 +26,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.NotFoundError: 404,
     errors.ConflictError: 409,
 }
+_EXPECTED = (errors.TabkilnError, RequestValidationError, ClientDisconnect, *UNAVAILABLE)
 _CODES = {status: getattr(kind, "code", None) for kind, status in _STATUSES.items()}
 
 
@@ -37,42 +40,61 @@ class Problem(BaseModel):
 def problem(
     status: int, detail: str, code: str | None = None, headers: Mapping[str, str] | None = None
 ) -> Response:
-    known = HTTPStatus(status)
-    code = code or _CODES.get(status) or known.name.lower()
-    body = {"status": status, "title": known.phrase, "detail": detail, "code": code}
     # json.dumps escapes what pydantic would refuse, such as half a surrogate pair from a client.
-    return Response(json.dumps(body), status, headers, media_type="application/problem+json")
+    body = json.dumps(_document(status, detail, code))
+    return Response(body, status, headers, media_type="application/problem+json")
+
+
+def document(error: Exception) -> dict[str, Any]:
+    """What a client is told of an error, over any protocol."""
+    if isinstance(error, errors.TabkilnError):
+        statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        return _document(next(statuses, 500), str(error), error.code)
+    if isinstance(error, RequestValidationError):
+        return _document(422, " ".join(map(_explain, error.errors()[:10])))
+    if isinstance(error, ClientDisconnect):
+        return _document(400, "The connection closed before the body had arrived.")
+    if isinstance(error, UNAVAILABLE):
+        logger.warning("The database is unavailable: %r", getattr(error, "orig", error))
+        return _document(503, "The database is unavailable.")
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return _document(507, "The server's disk is full.")
+    logger.error("A request failed", exc_info=error)
+    return _document(500, "The server met a fault of its own. Its log has the details.")
+
+
+def parse(kind: type[Body], text: bytes | str, shape: str) -> Body:
+    """For a route that reads its own body. `shape` shows what was expected."""
+    try:
+        return kind.model_validate_json(text)
+    except ValidationError as error:
+        faults = error.errors(include_input=False)
+        if not faults[0]["loc"]:
+            cause = faults[0]["msg"].removeprefix("Value error, ")
+            raise errors.InvalidInputError(f"Send {shape}. {cause}.") from None
+        raise RequestValidationError([f | {"loc": ("body", *f["loc"])} for f in faults]) from None
 
 
 def install(app: FastAPI) -> None:
-    @app.exception_handler(errors.TabkilnError)
-    async def ours(_: Request, error: errors.TabkilnError) -> Response:
-        return problem(_STATUSES.get(type(error), 500), str(error), error.code)
-
-    @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
-        return problem(422, " ".join(map(_explain, error.errors()[:10])))
-
     @app.exception_handler(HTTPException)
     async def http(_: Request, error: HTTPException) -> Response:
         return problem(error.status_code, error.detail, headers=error.headers)
 
-    @app.exception_handler(ClientDisconnect)
-    async def gone(_: Request, __: Exception) -> Response:
-        return problem(400, "The connection closed before the body had arrived.")
+    async def other(_: Request, error: Exception) -> Response:
+        told = document(error)
+        headers = {"Retry-After": "2"} if told["status"] == 503 else {}
+        if not isinstance(error, _EXPECTED):  # which the server drops the connection after
+            headers["Connection"] = "close"
+        return problem(told["status"], told["detail"], told["code"], headers)
 
-    async def unavailable(_: Request, error: Exception) -> Response:
-        logger.warning("The database is unavailable: %r", getattr(error, "orig", error))
-        return problem(503, "The database is unavailable.", headers={"Retry-After": "2"})
+    for kind in (*_EXPECTED, Exception):
+        app.add_exception_handler(kind, other)
 
-    for kind in UNAVAILABLE:
-        app.add_exception_handler(kind, unavailable)
 
-    @app.exception_handler(Exception)
-    async def unexpected(_: Request, error: Exception) -> Response:
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            return problem(507, "The server's disk is full.")
-        return problem(500, "The server met a fault of its own. Its log has the details.")
+def _document(status: int, detail: str, code: str | None = None) -> dict[str, Any]:
+    known = HTTPStatus(status)
+    code = code or _CODES.get(status) or known.name.lower()
+    return {"status": status, "title": known.phrase, "detail": detail, "code": code}
 
 
 def _explain(error: Mapping[str, Any]) -> str:
@@ -82,6 +104,8 @@ def _explain(error: Mapping[str, Any]) -> str:
         return f"The body is not valid JSON: {error['ctx']['error']} at character {path[0]}."
     if not path and isinstance(error.get("input"), bytes):
         return "The body must be JSON, sent with Content-Type: application/json."
+    if path and path[0] in JOB_KINDS:  # the union's tag is not a field
+        del path[0]
     field = ".".join(str(part)[:80] for part in path) or source
     if error["type"] == "extra_forbidden":
         return f"{field}: unknown field."

@@ -1,4 +1,4 @@
-"""Keeps the broker in step with the jobs table, and recovers the jobs of dead workers.
+"""Chores: waking workers, recovering dead workers' jobs, saving idle models, and tidying up.
 
 Every API process runs one. They need no leader: each step is safe to do twice.
 """
@@ -7,11 +7,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from tabkiln.live.catalog import Catalog
 from tabkiln.settings import Settings
-from tabkiln.storage import broker, jobs, leases, replies
-from tabkiln.storage.database import Database
+from tabkiln.storage import broker, jobs, leases, remembered, replies
+from tabkiln.storage.database import UNAVAILABLE, Database
 from tabkiln.storage.files import FileStore
 
 logger = logging.getLogger("tabkiln.sweeper")
@@ -19,10 +20,14 @@ logger = logging.getLogger("tabkiln.sweeper")
 _TICK_SECONDS = 0.5
 _TIDY_SECONDS = 3600
 _GAP_SECONDS = 5
+_IDLE_SECONDS = 10
 
 
 class Sweeper:
-    def __init__(self, settings: Settings, database: Database, files: FileStore) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, files: FileStore, catalog: Catalog
+    ) -> None:
+        self._catalog = catalog
         self._database = database
         self._files = files
         self._celery = broker.connect(settings)
@@ -42,6 +47,7 @@ class Sweeper:
         chores = [
             (self._wake_workers, _TICK_SECONDS, self._nudged),
             (self._recover_jobs, _TICK_SECONDS, self._stopped),
+            (self._save_models, 1, self._stopped),
             (self._tidy, _TIDY_SECONDS, self._stopped),
         ]
         threads = [threading.Thread(target=self._repeat, args=chore) for chore in chores]
@@ -54,6 +60,8 @@ class Sweeper:
             self._nudged.set()
             for thread in threads:
                 thread.join()
+            with suppress(*UNAVAILABLE):  # so that the next start has no log to replay
+                self._catalog.save_idle(self._database, 0)
 
     def _repeat(self, chore: Callable[[], None], seconds: float, sooner: threading.Event) -> None:
         failing = False
@@ -88,9 +96,13 @@ class Sweeper:
                 leases.recover_lapsed(connection)
             self.nudge()
 
+    def _save_models(self) -> None:
+        self._catalog.save_idle(self._database, _IDLE_SECONDS)
+
     def _tidy(self) -> None:
         with self._database.write() as connection:
             replies.forget_old(connection)
+            remembered.forget_expired(connection)
         self._files.clear_abandoned_scratch()
         shelved = self._files.shelved_jobs()  # first, so that a job that starts now is not missed
         with self._database.read() as connection:

@@ -12,6 +12,14 @@ class InvalidInputError(TabkilnError):
     code = "invalid_input"
 
 
+class BadRowError(InvalidInputError):
+    """The row is counted from 1. `cause` carries on the sentence that begins with its number."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(f"Row {row}{cause}")
+        self.row, self.cause = row, cause
+
+
 class TooLargeError(TabkilnError):
     code = "too_large"
 

@@ -1,11 +1,12 @@
 """A throw-away server and a few calls to it, for the examples, the benchmarks and the tests."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -32,8 +33,10 @@ class Api(httpx.Client):
         return str(self.call("POST", "/v1/datasets", content=content)["id"])
 
     def submit(self, dataset: str, target: str, **spec: Any) -> str:
-        body = {"kind": "train", "dataset": dataset, "target": target, **spec}
-        return str(self.call("POST", "/v1/jobs", json=body)["id"])
+        return self.start("train", dataset=dataset, target=target, **spec)
+
+    def start(self, kind: str, **spec: Any) -> str:
+        return str(self.call("POST", "/v1/jobs", json={"kind": kind, **spec})["id"])
 
     def wait(self, job_id: str) -> Any:
         while (job := self.call("GET", f"/v1/jobs/{job_id}?wait=60"))["finished_at"] is None:
@@ -41,8 +44,11 @@ class Api(httpx.Client):
         return job
 
     def train(self, dataset: str, target: str, **spec: Any) -> Any:
+        return self.run("train", dataset=dataset, target=target, **spec)
+
+    def run(self, kind: str, **spec: Any) -> Any:
         """The job's result, with its id as `job`."""
-        job = self.wait(self.submit(dataset, target, **spec))
+        job = self.wait(self.start(kind, **spec))
         if job["status"] != "succeeded":
             raise RuntimeError(f"The job {job['status']}: {job['error']}")
         return job["result"] | {"job": job["id"]}
@@ -55,6 +61,18 @@ class Api(httpx.Client):
         if isinstance(rows, pl.DataFrame):
             return self.call("POST", path, content=rows.write_csv(), params=query)
         return self.call("POST", path, json={"rows": rows, **query})
+
+    def update(self, model: str, rows: pl.DataFrame | list[dict[str, Any]], **more: Any) -> Any:
+        records = rows.to_dicts() if isinstance(rows, pl.DataFrame) else rows
+        return self.call("POST", f"/v1/models/{model}/updates", json={"rows": records, **more})
+
+    def flow(self, model: str, lines: str | bytes | Iterable[bytes], **query: Any) -> list[Any]:
+        """Send NDJSON, and return the lines of the reply."""
+        headers = {"Content-Type": "application/x-ndjson"}
+        reply = self.post(
+            f"/v1/models/{model}/updates", content=lines, headers=headers, params=query
+        )
+        return [json.loads(line) for line in reply.text.splitlines()]
 
     def wait_until_ready(self, server: "subprocess.Popen[bytes]") -> None:
         while server.poll() is None:

@@ -22,6 +22,7 @@ class Settings(BaseSettings):
     device: Literal["auto", "cpu", "cuda"] = "cpu"
     cores: int | None = Field(None, ge=1)
     lease_seconds: float = Field(15, ge=1)
+    remember_days: float = Field(30, gt=0, le=36_500)
     max_upload_bytes: int = Field(4 << 30, ge=1)
     max_request_bytes: int = Field(128 << 20, ge=1)
 

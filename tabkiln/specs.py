@@ -1,7 +1,8 @@
-"""What a user can ask of a job, and every check that needs no data."""
+"""What a user can ask for, and every check that needs no data."""
 
 import itertools
 import math
+from collections.abc import Container
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -18,6 +19,8 @@ from pydantic import (
 
 from tabkiln.errors import quoted
 
+MAX_CLASSES = 1000
+MAX_COLUMNS = 10_000
 MAX_TRIALS = 1000
 MAX_HIDDEN_WEIGHTS = 20_000_000
 
@@ -31,6 +34,7 @@ MetricName = Literal[
 ]
 Label = bool | int | float | str
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
+REFERENCE_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,200}$"
 
 
 class Spec(BaseModel):
@@ -177,6 +181,10 @@ class CrossValidation(Spec):
             raise ValueError("set group_column or time_column, not both")
         return self
 
+    def within(self, columns: Container[str]) -> "CrossValidation":
+        """The same way of splitting, as far as a table with these columns allows it."""
+        return CrossValidation(**{role: x for role, x in self if role == "folds" or x in columns})
+
 
 class TrainSpec(Spec):
     kind: Literal["train"]
@@ -210,3 +218,44 @@ class TrainSpec(Spec):
         if self.effort == "best" and (self.params.family, self.params.recipe) != ("mlp", "tuned"):
             raise ValueError('"effort": "best" needs the family mlp and the recipe tuned')
         return self
+
+
+class FinetuneSpec(Spec):
+    kind: Literal["finetune"]
+    model: str = Field(pattern=REFERENCE_PATTERN)
+    dataset: str = Field(pattern=NAME_PATTERN)
+    learning_rate: float | None = Field(None, ge=1e-12, le=1e12)
+    epochs: int | None = Field(None, ge=1, le=1_000_000)
+    new_classes: bool = False
+    seed: int = Field(0, ge=0, lt=2**63)
+    time_limit: float | None = Field(None, gt=0, description="Seconds.")
+    promote: bool = False
+
+
+JOB_KINDS = ("train", "finetune")
+JobSpec = Annotated[TrainSpec | FinetuneSpec, Field(discriminator="kind")]
+
+
+class BlankModel(Spec):
+    """A model that will learn everything from its stream."""
+
+    name: str = Field(pattern=NAME_PATTERN)
+    task: Task
+    target: str
+    features: dict[str, Literal["number", "category", "boolean", "datetime"]] = Field(
+        min_length=1, max_length=MAX_COLUMNS
+    )
+    classes: list[Label] | None = Field(None, min_length=1, max_length=MAX_CLASSES)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.target in self.features:
+            raise ValueError(f"the target {quoted(self.target)} is also among the features")
+        if (self.classes is None) == (self.task == "classification"):
+            raise ValueError("classification needs `classes`, and regression takes none")
+        return self
+
+
+class LateLabel(Spec):
+    id: str = Field(description="From a prediction with `remember`.")
+    label: Label

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 import numpy as np
 import polars as pl
@@ -107,3 +108,30 @@ def assert_refused(response, status, *words):
     assert problem["status"] == status
     for word in words:
         assert word in problem["detail"]
+
+
+def sides(rows=600, seed=0, flipped=False):
+    """Two classes on either side of a line, with one label in twenty wrong."""
+    random = np.random.default_rng(seed)
+    x, z = random.normal(size=(2, rows))
+    is_yes = (x + z > 0) ^ (random.random(rows) < 0.05) ^ flipped
+    city = random.choice(["a", "b"], rows)
+    return pl.DataFrame({"x": x, "z": z, "city": city, "y": np.where(is_yes, "yes", "no")})
+
+
+def blank(api, task="classification", **spec):
+    """A new model with no training, for `sides` or for `curve`. Returns its name."""
+    usual = {"name": uuid4().hex, "task": task, "target": "y"}
+    usual["features"] = {"x": "number", "z": "number"}
+    if task == "classification":
+        usual |= {"features": usual["features"] | {"city": "category"}, "classes": ["no", "yes"]}
+    return api.call("POST", "/v1/models", json=usual | spec)["name"]
+
+
+def error_of(api, model, frame):
+    """The share of classes that are wrong, or the RMSE."""
+    reply = api.predict(model, frame)
+    predictions, truth = np.array(reply["predictions"]), frame["y"].to_numpy()
+    if "classes" in reply:
+        return np.mean(predictions != truth)
+    return np.sqrt(np.mean((predictions - truth) ** 2))

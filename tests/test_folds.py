@@ -11,7 +11,9 @@ from .tables import curve, problem_for
 
 def folds_of(frame, **spec):
     problem, table = problem_for(frame, **spec)
-    return split(problem, prepare(problem, table), table)
+    return split(
+        problem.spec.cv, problem.spec.seed, prepare(problem, table), table, problem.columns
+    )
 
 
 @given(st.lists(st.integers(0, 4), min_size=6, max_size=80), st.integers(2, 6))

@@ -94,6 +94,9 @@ class Attempt(Part):
                 yield connection
             self._trials_written += len(unwritten)
 
+    def offer_work(self, is_open: bool) -> None:
+        super().offer_work(is_open and self.lease.spec["kind"] == "train")  # helpers join no other
+
     def _beat(self) -> None:
         # Each new offer is written, even if it repeats the last: a helper may have withdrawn that.
         offers = self._offers[self._offers_written :]

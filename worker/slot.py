@@ -15,10 +15,13 @@ from tabkiln.storage.leases import Lease, LeaseLostError
 from tabkiln.training.hardware import Hardware
 from tabkiln.training.lanes import LaneKilledError
 
+from . import finetune, train
 from .attempt import Attempt, Help, StoppingError
-from .train import Trainer
+from .workshop import Workshop
 
 logger = logging.getLogger("tabkiln.worker")
+
+_HANDLERS = {"train": train.run, "finetune": finetune.run}
 
 
 class Slot:
@@ -30,7 +33,7 @@ class Slot:
         self._files = FileStore(settings)
         hardware = Hardware(settings.device, settings.cores)
         self._cores = hardware.name
-        self._trainer = Trainer(self._database, self._files, hardware)
+        self._workshop = Workshop(self._database, self._files, hardware)
 
     def work(self) -> None:
         with self._database.write() as connection:
@@ -45,7 +48,7 @@ class Slot:
         attempt = Attempt(self._database, lease, self._stopping, self._cores)
         with suppress(LeaseLostError), attempt:
             try:
-                self._trainer.run(attempt)
+                _HANDLERS[lease.spec["kind"]](self._workshop, attempt)
             except (LeaseLostError, *UNAVAILABLE):
                 raise  # the job is no longer ours, or the sweeper will queue it again
             except StoppingError:
@@ -63,7 +66,7 @@ class Slot:
         # The shelf goes when the job ends, and the holder meets any fault in the job for itself.
         endings = (LeaseLostError, StoppingError, FileNotFoundError, TabkilnError, LaneKilledError)
         with suppress(*endings), Help(self._database, lease, self._stopping) as part:
-            self._trainer.help(part)
+            train.assist(self._workshop, part)
             with self._database.write() as connection:
                 lease.offer_work(connection, None)
         self._clear_if_ended(lease.job_id)

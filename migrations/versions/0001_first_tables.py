@@ -1,4 +1,6 @@
-"""Datasets, jobs, trials, models and idempotent replies."""
+"""Datasets, jobs, trials, models, online learning and idempotent replies."""
+
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -28,6 +30,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Text, nullable=False),
         sa.Column("kind", sa.Text, nullable=False),
         sa.Column("dataset", sa.Text, nullable=False),
+        sa.Column("model", sa.Text),
         sa.Column("spec", sa.JSON, nullable=False),
         sa.Column("status", sa.Text, nullable=False),
         sa.Column("progress", sa.Double, nullable=False),
@@ -67,12 +70,10 @@ def upgrade() -> None:
         "versions",
         sa.Column("name", sa.Text),
         sa.Column("version", sa.Integer),
-        sa.Column("job", sa.Text, nullable=False),
+        sa.Column("job", sa.Text),
         sa.Column("summary", sa.JSON, nullable=False),
         sa.Column("created_at", sa.Double, nullable=False),
-        sa.Column("checksum", sa.Text, nullable=False),
-        sa.Column("description", sa.Text, nullable=False),
-        sa.Column("tensors", sa.LargeBinary, nullable=False),
+        *_stored(nullable=True),
         sa.PrimaryKeyConstraint("name", "version", name="pk_versions"),
         sa.ForeignKeyConstraint(["name"], ["models.name"], name="fk_versions_name"),
         sa.UniqueConstraint("job", name="uq_versions_job"),
@@ -82,6 +83,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text),
         sa.Column("alias", sa.Text),
         sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("frozen", sa.Boolean, nullable=False),
         sa.PrimaryKeyConstraint("name", "alias", name="pk_aliases"),
         sa.ForeignKeyConstraint(
             ["name", "version"], ["versions.name", "versions.version"], name="fk_aliases_name"
@@ -96,3 +98,69 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key", name="pk_replies"),
         sa.Index("ix_replies_created_at", "created_at"),
     )
+    _create_online_tables()
+
+
+def _create_online_tables() -> None:
+    _create_for_versions(
+        "heads",
+        [],
+        sa.Column("step", sa.BigInteger, nullable=False),
+        sa.Column("snapshot", sa.BigInteger),
+        sa.Column("scores", sa.Text, nullable=False),
+    )
+    _create_for_versions("lessons", ["step"], *_stored())
+    _create_for_versions(
+        "snapshots", ["step"], sa.Column("created_at", sa.Double, nullable=False), *_stored()
+    )
+    _create_for_versions(
+        "periods",
+        ["number"],
+        sa.Column("step", sa.BigInteger, nullable=False),
+        sa.Column("at", sa.Double, nullable=False),
+        sa.Column("sums", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "streams",
+        sa.Column("name", sa.Text),
+        sa.Column("id", sa.Text),
+        sa.Column("rows", sa.BigInteger, nullable=False),
+        sa.Column("digest", sa.BigInteger),
+        sa.PrimaryKeyConstraint("name", "id", name="pk_streams"),
+    )
+    op.create_table(
+        "remembered",
+        sa.Column("id", sa.Text),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("expires_at", sa.Double, nullable=False),
+        sa.Column("label", sa.Text),
+        sa.Column("note", sa.LargeBinary),
+        sa.PrimaryKeyConstraint("id", name="pk_remembered"),
+        sa.Index("ix_remembered_expires_at", "expires_at"),
+    )
+
+
+def _create_for_versions(table: str, keys: list[str], *columns: sa.Column[Any]) -> None:
+    op.create_table(
+        table,
+        sa.Column("name", sa.Text),
+        sa.Column("version", sa.Integer),
+        *(sa.Column(key, sa.BigInteger) for key in keys),
+        *columns,
+        sa.PrimaryKeyConstraint("name", "version", *keys, name=f"pk_{table}"),
+        sa.ForeignKeyConstraint(
+            ["name", "version"],
+            ["versions.name", "versions.version"],
+            name=f"fk_{table}_name",
+            ondelete="CASCADE",
+        ),
+    )
+
+
+def _stored(nullable: bool = False) -> list[sa.Column[Any]]:
+    return [
+        sa.Column("checksum", sa.Text, nullable=nullable),
+        sa.Column("description", sa.Text, nullable=nullable),
+        sa.Column("tensors", sa.LargeBinary, nullable=nullable),
+    ]

@@ -6,16 +6,14 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
-from sqlalchemy import Connection
 
-from tabkiln.errors import InvalidInputError, NotFoundError
-from tabkiln.specs import TrainSpec
-from tabkiln.storage import datasets, jobs
+from tabkiln.specs import JobSpec
+from tabkiln.storage import jobs
 from tabkiln.storage.jobs import Job
 from tabkiln.storage.pages import Page
-from tabkiln.training.problem import pose
 from tabkiln.training.report import TrialReport
 
+from ..admission import admit
 from ..context import Cursor, Idempotent, Limit, Services, Shared
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -30,18 +28,9 @@ Found = Annotated[Job, Depends(_find)]
 
 
 @router.post("", status_code=202)
-def submit_job(spec: TrainSpec, response: Response, services: Shared, change: Idempotent) -> Job:
+def submit_job(spec: JobSpec, response: Response, services: Shared, change: Idempotent) -> Job:
     """Queue a job. A spec that can already be seen to be wrong is refused."""
-
-    def submit(connection: Connection) -> Job:
-        try:
-            dataset = datasets.get(connection, spec.dataset, lock=True)
-        except NotFoundError as error:
-            raise InvalidInputError(f"dataset: {error}") from None
-        pose(spec, dataset.columns, dataset.rows)
-        return jobs.submit(connection, spec)
-
-    job = change.commit(spec.model_dump_json(), Job, submit)
+    job = change.commit(spec.model_dump_json(), Job, lambda connection: admit(connection, spec))
     services.sweeper.nudge()
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return job

@@ -1,24 +1,40 @@
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
+from sqlalchemy import Connection
 
-from tabkiln.specs import Spec
+from tabkiln.live import versions
+from tabkiln.specs import BlankModel, Spec
 from tabkiln.storage import registry
 from tabkiln.storage.pages import Page
 from tabkiln.storage.registry import Version, VersionKey
 
-from ..context import Limit, Shared
+from ..context import Idempotent, Limit, Shared
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 
 
 class AliasTarget(Spec):
     version: int = Field(ge=1, lt=10**9)
+    frozen: bool = Field(False, description="Refuse updates through this alias.")
 
 
 class Alias(BaseModel):
     model: str
     alias: str
     version: int
+    frozen: bool
+
+
+@router.post("", status_code=201)
+def create_model(spec: BlankModel, response: Response, change: Idempotent) -> Version:
+    """A model with no training, which can predict at once and learns from updates."""
+
+    def create(connection: Connection) -> Version:
+        key = versions.create(connection, spec)
+        return registry.describe(connection, registry.resolve(connection, str(key)))
+
+    response.headers["Location"] = f"{router.prefix}/{spec.name}"
+    return change.commit(spec.model_dump_json(), Version, create)
 
 
 @router.get("")
@@ -46,5 +62,5 @@ def delete_model(reference: str, services: Shared) -> None:
 def set_alias(name: str, alias: str, target: AliasTarget, services: Shared) -> Alias:
     """Point an alias at a version. Every later request follows it."""
     with services.database.write() as connection:
-        registry.set_alias(connection, VersionKey(name, target.version), alias)
-    return Alias(model=name, alias=alias, version=target.version)
+        registry.set_alias(connection, VersionKey(name, target.version), alias, target.frozen)
+    return Alias(model=name, alias=alias, **dict(target))

@@ -26,9 +26,9 @@ def migrate() -> None:
     settings = Settings.load()
     with _database(settings) as database:
         upgrade(database)
-    if settings.broker_url is None:
-        # Now, because several processes that create the broker's tables at once collide.
-        broker.top_up(broker.connect(settings), 0)
+        if settings.broker_url is None:
+            with database.turn("broker"):  # processes that create its tables at once collide
+                broker.top_up(broker.connect(settings), 0)
 
 
 def serve(host: str, port: int, processes: int, workers: int) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -28,14 +29,14 @@ class Embedding(BaseModel, frozen=True):
     continuous: tuple[int, ...]  # the numbers that also enter as waves
     waves: int
     wave_features: int
-    vector_size: int  # of each level, for the categories that are not one-hot
+    categories: tuple[int, ...]  # those that enter as a vector for each level, and not one-hot
+    vector_size: int
 
 
 class Architecture(BaseModel, frozen=True):
     numbers: int
     degree: int  # of the polynomial features made from the numbers
-    levels: tuple[int, ...]  # of each category
-    most_one_hot: int  # past this many levels, a category is embedded or its rarest are pooled
+    levels: tuple[int, ...]  # of each category; any later ones are pooled with the last
     embedding: Embedding | None
     hidden: tuple[int, ...]
     activation: Activation
@@ -45,18 +46,19 @@ class Architecture(BaseModel, frozen=True):
     def terms(self) -> int:
         return math.comb(self.numbers + self.degree, self.degree) - 1
 
+    @property
+    def last(self) -> str:
+        return f"dense{len(self.hidden)}"
+
     @cached_property
     def one_hot(self) -> dict[int, int]:
         """The width of each one-hot category, by its place among the categories."""
-        return {
-            place: min(levels, self.most_one_hot)
-            for place, levels in enumerate(self.levels)
-            if levels <= self.most_one_hot or not self.embedding
-        }
+        return {place: n for place, n in enumerate(self.levels) if place not in self.embedded}
 
     @cached_property
     def embedded(self) -> dict[int, int]:
-        return {place: n for place, n in enumerate(self.levels) if place not in self.one_hot}
+        places = self.embedding.categories if self.embedding else ()
+        return {place: self.levels[place] for place in places}
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -153,6 +155,9 @@ class Scaling:
     def tensors(self) -> dict[str, Tensor]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    def member(self, place: int) -> Self:
+        return type(self)(*(tensor[place : place + 1] for tensor in self.tensors().values()))
+
     @classmethod
     def join(cls, parts: Sequence[Self], device: torch.device = CPU) -> Self:
         return cls(
@@ -184,14 +189,33 @@ class Network:
         `numbers` and `codes` are (members, rows, columns), or (1, rows, columns) to give every
         member the same rows. `dropout` makes the mask for a hidden layer.
         """
+        return self.outputs(self.features(numbers, codes, tape, dropout), tape)
+
+    def features(
+        self,
+        numbers: Tensor,
+        codes: Tensor,
+        tape: Tape | None = None,
+        dropout: Callable[[Tensor], Tensor] | None = None,
+    ) -> Tensor:
+        """What the last dense layer sees."""
         x = self.inputs(numbers, codes, tape)
-        hidden = len(self.architecture.hidden)
-        for depth in range(hidden):
+        for depth in range(len(self.architecture.hidden)):
             x = layers.dense(x, self.parameters, f"dense{depth}", tape)
             x = layers.activate(x, self.architecture.activation, tape)
             if dropout:
                 x = layers.multiply(x, dropout(x), tape)
-        return layers.dense(x, self.parameters, f"dense{hidden}", tape)
+        return x
+
+    def outputs(self, features: Tensor, tape: Tape | None = None) -> Tensor:
+        return layers.dense(features, self.parameters, self.architecture.last, tape)
+
+    def clone(self) -> Self:
+        """A copy that further training of this network does not change."""
+        clone = copy(self)
+        clone.weights = self.weights.clone()
+        clone.parameters = self.architecture.views(clone.weights)
+        return clone
 
     def unscale(self, outputs: Tensor) -> Tensor:
         """Undo each member's own standardising of the target, so that members can be averaged."""
@@ -201,7 +225,7 @@ class Network:
         """What the first dense layer sees."""
         codes = codes.expand(len(self.weights), -1, -1)
         z = (self._polynomial(numbers).mT - self.scaling.center).mul_(self.scaling.gain)
-        z = z.nan_to_num_(0).clamp_(-_FURTHEST, _FURTHEST)
+        z = z.nan_to_num_(0).clamp_(-_FURTHEST, _FURTHEST).float()
         embedding = self.architecture.embedding
         if embedding:
             z = z.mul_(z.square().div_(9).add_(1).rsqrt_())  # a smooth clip at 3

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel
 
-from tabkiln.tables.encoding import Floats
+from tabkiln.tables.table import Floats
 
 
 class Readout(BaseModel, frozen=True):
@@ -14,6 +14,8 @@ class Readout(BaseModel, frozen=True):
     temperature: float = 1.0
     # The class with the highest probability times its factor is the one predicted.
     class_factors: list[float] | None = None
+    class_weights: list[float] | None = None  # in training, which tilt the probabilities
+    error_rate: float = 0.0  # of the classes predicted
     # Evenly spaced quantiles of the absolute error, in the networks' units.
     errors: list[float] = []
 

@@ -2,13 +2,18 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
-import safetensors.torch
+import numpy as np
+import safetensors.numpy
+import torch
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from tabkiln.errors import UnreadableModelError
-from tabkiln.model.model import Model
+from tabkiln.model.model import Brief, Model
 from tabkiln.model.network import Architecture, Network, Scaling
 from tabkiln.model.readout import Readout
 from tabkiln.model.target import Target
@@ -18,38 +23,28 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class StoredModel:
+class Stored:
     description: str
     tensors: bytes
     checksum: str
 
 
-class _Description(BaseModel):
+class Description(BaseModel):
     format: int = FORMAT
-    encoder: Encoder
-    target: Target = Field(discriminator="task")
-    architectures: list[Architecture]
-    readout: Readout
 
 
-def dump(model: Model) -> StoredModel:
-    description = _Description(
-        encoder=model.encoder,
-        target=model.target,
-        architectures=[network.architecture for network in model.networks],
-        readout=model.readout,
-    ).model_dump_json()
-    tensors = safetensors.torch.save(
-        {
-            f"{place}.{name}": tensor
-            for place, network in enumerate(model.networks)
-            for name, tensor in ({"weights": network.weights} | network.scaling.tensors()).items()
-        }
+Kind = TypeVar("Kind", bound=Description)
+
+
+def pack(description: Description, arrays: Mapping[str, NDArray[Any]]) -> Stored:
+    text = description.model_dump_json()
+    tensors = safetensors.numpy.save(
+        {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     )
-    return StoredModel(description, tensors, _checksum(description, tensors))
+    return Stored(text, tensors, _checksum(text, tensors))
 
 
-def load(stored: StoredModel) -> Model:
+def unpack(stored: Stored, kind: type[Kind]) -> tuple[Kind, dict[str, NDArray[Any]]]:
     # safetensors would load a flipped bit without complaint.
     if _checksum(stored.description, stored.tensors) != stored.checksum:
         raise UnreadableModelError("The stored model does not match its checksum.")
@@ -58,13 +53,57 @@ def load(stored: StoredModel) -> Model:
         raise UnreadableModelError(
             f"The model is stored in format {content['format']}, which needs a newer tabkiln."
         )
-    description = _Description.model_validate(content)
-    tensors = safetensors.torch.load(stored.tensors)
-    networks = []
-    for place, architecture in enumerate(description.architectures):
-        scaling = Scaling(*(tensors[f"{place}.{field.name}"] for field in fields(Scaling)))
-        networks.append(Network(architecture, tensors[f"{place}.weights"], scaling))
-    return Model(description.encoder, description.target, networks, description.readout)
+    return kind.model_validate(content), safetensors.numpy.load(stored.tensors)
+
+
+def network_arrays(network: Network, prefix: str) -> dict[str, NDArray[Any]]:
+    tensors = {"weights": network.weights} | network.scaling.tensors()
+    return {f"{prefix}.{name}": tensor.numpy() for name, tensor in tensors.items()}
+
+
+def under(arrays: Mapping[str, NDArray[Any]], prefix: str) -> dict[str, NDArray[Any]]:
+    names = (name.partition(".") for name in arrays)
+    return {rest: arrays[f"{first}.{rest}"] for first, _, rest in names if first == prefix}
+
+
+def network_from(
+    arrays: Mapping[str, NDArray[Any]], prefix: str, architecture: Architecture
+) -> Network:
+    tensors = {name: torch.from_numpy(array) for name, array in under(arrays, prefix).items()}
+    return Network(architecture, tensors.pop("weights"), Scaling(**tensors))
+
+
+class _Model(Description):
+    encoder: Encoder
+    target: Target = Field(discriminator="task")
+    architectures: list[Architecture]
+    readout: Readout
+    brief: Brief
+
+
+def dump(model: Model) -> Stored:
+    description = _Model(
+        encoder=model.encoder,
+        target=model.target,
+        architectures=[network.architecture for network in model.networks],
+        readout=model.readout,
+        brief=model.brief,
+    )
+    arrays: dict[str, NDArray[Any]] = {}
+    for place, network in enumerate(model.networks):
+        arrays |= network_arrays(network, str(place))
+    return pack(description, arrays)
+
+
+def load(stored: Stored) -> Model:
+    description, arrays = unpack(stored, _Model)
+    networks = [
+        network_from(arrays, str(place), architecture)
+        for place, architecture in enumerate(description.architectures)
+    ]
+    return Model(
+        description.encoder, description.target, networks, description.readout, description.brief
+    )
 
 
 def _checksum(description: str, tensors: bytes) -> str:

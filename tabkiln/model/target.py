@@ -1,6 +1,7 @@
 """The column to predict: its cells as numbers to learn, and a network's outputs as answers."""
 
 import json
+import math
 from functools import cached_property
 from typing import Literal, Self
 
@@ -9,12 +10,12 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from tabkiln.errors import InvalidInputError, listed, quoted
-from tabkiln.specs import Label, TargetTransform
+from tabkiln.errors import BadRowError, InvalidInputError, listed, quoted
+from tabkiln.specs import MAX_CLASSES, Label, TargetTransform
 from tabkiln.tables import values
 from tabkiln.tables.columns import Column
-from tabkiln.tables.encoding import Floats
 from tabkiln.tables.levels import UNKNOWN, LevelIndex, count_levels
+from tabkiln.tables.table import Floats, Table
 
 
 class Classes(BaseModel, frozen=True):
@@ -33,13 +34,16 @@ class Classes(BaseModel, frozen=True):
         labels = column.read(pl.Series(texts)).drop_nulls().unique().sort()
         return cls(name=column.name, labels=labels.to_list())
 
+    def with_labels(self, more: list[Label]) -> "Classes":
+        return Classes(name=self.name, labels=self.labels + more)
+
     @property
     def outputs(self) -> int:
         return len(self.labels)
 
-    def truth(self, cells: pl.Series) -> Floats:
-        """Each cell's place among the labels, or NaN."""
-        codes = self._index.codes(cells)
+    def truth(self, table: Table) -> Floats:
+        """Each row's place among the labels, or NaN."""
+        codes = self._index.codes(next(table.texts([self.name])))
         return np.where(codes == UNKNOWN, np.nan, codes)
 
     def to_network(self, truth: Floats) -> NDArray[np.int64]:
@@ -63,6 +67,12 @@ class Classes(BaseModel, frozen=True):
             )
         return place
 
+    def refusal(self, row: int, text: str, may_add: bool) -> BadRowError:
+        """For a label that is not a class, and will not become one."""
+        cause = f"is not one of the classes {listed(map(label_text, self.labels))}."
+        remedy = f"The limit is {MAX_CLASSES:,} short ones." if may_add else "new_classes adds it."
+        return BadRowError(row, f", column {quoted(self.name)}: {quoted(text)} {cause} {remedy}")
+
     @cached_property
     def _index(self) -> LevelIndex:
         return LevelIndex([label_text(label) for label in self.labels])
@@ -81,9 +91,9 @@ class Quantity(BaseModel, frozen=True):
     unit: float = 1.0
 
     @classmethod
-    def fit(cls, column: Column, cells: pl.Series, transform: TargetTransform | None) -> Self:
+    def fit(cls, column: Column, table: Table, transform: TargetTransform | None) -> Self:
         bare = cls(name=column.name, transform=transform)
-        truth = bare.truth(cells)
+        truth = bare.truth(table)
         learned = bare._transformed(truth[~np.isnan(truth)])
         origin = float(np.median(learned))
         unit = float(np.abs(learned - origin).max()) or 1.0
@@ -93,13 +103,18 @@ class Quantity(BaseModel, frozen=True):
     def outputs(self) -> int:
         return 1
 
-    def truth(self, cells: pl.Series) -> Floats:
-        """Each cell's number, or NaN."""
-        numbers = values.read(cells, [self.name], "number").to_numpy()
+    @property
+    def floor(self) -> float:
+        """A value must be above this to be learned."""
+        return {None: -math.inf, "log": 0, "log1p": -1}[self.transform]
+
+    def truth(self, table: Table) -> Floats:
+        """Each row's number, or NaN."""
+        numbers = table.numbers([self.name])[0]
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
-    def to_network(self, truth: Floats) -> NDArray[np.float32]:
-        return ((self._transformed(truth) - self.origin) / self.unit).astype(np.float32)
+    def to_network(self, truth: Floats) -> Floats:
+        return (self._transformed(truth) - self.origin) / self.unit
 
     def pool(self, outputs: Floats) -> Floats:
         """The members' mean (rows,) from their outputs (members, 1, rows)."""

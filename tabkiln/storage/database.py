@@ -2,12 +2,13 @@
 
 import sqlite3
 import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from filelock import FileLock, Timeout
-from sqlalchemy import URL, Connection, Float, Table, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Float, Table, create_engine, event, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
@@ -19,6 +20,8 @@ from tabkiln.settings import Settings
 # The database cannot be had just now, and the same call may work later.
 UNAVAILABLE = (OperationalError, PoolTimeoutError, Timeout)
 _PATIENCE = 30
+_TURNS = 1024  # names share this many locks
+_TAKE_TURN = text("SELECT pg_advisory_xact_lock(1, :turn)")
 
 
 class Database:
@@ -27,14 +30,16 @@ class Database:
             settings.database_url
             or URL.create("sqlite", database=str(settings.in_home("tabkiln.db")))
         )
+        self._file = url.database
         self._writer: FileLock | None = None
         if url.get_backend_name() == "sqlite":
             self._engine = create_engine(url, connect_args={"timeout": _PATIENCE})
             event.listen(self._engine, "connect", _configure_sqlite)
-            self._writer = FileLock(f"{url.database}.lock", timeout=_PATIENCE, poll_interval=0.002)
+            self._writer = _file_lock(f"{self._file}.lock")
         else:
             # A frozen process must not keep its row locks for ever.
-            options = f"-c idle_in_transaction_session_timeout={_PATIENCE}s"
+            limits = ("idle_in_transaction_session_timeout", "lock_timeout")
+            options = " ".join(f"-c {limit}={_PATIENCE}s" for limit in limits)
             arguments = {"connect_timeout": 5, "options": options}
             self._engine = create_engine(url, connect_args=arguments, pool_pre_ping=True)
 
@@ -42,20 +47,40 @@ class Database:
         return self._engine.connect()
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
-        """A transaction that commits when the block ends, and rolls back if it raises."""
-        if self._writer is None:
-            with self._engine.begin() as connection:
-                yield connection
-            return
+    def write(self, within: Connection | None = None) -> Iterator[Connection]:
+        """A transaction that commits when the block ends, and rolls back if it raises.
+
+        `within` is the connection of a turn, which this write is the last act of.
+        """
         # SQLite before 3.51.3 can lose a commit that lands during another connection's checkpoint.
         # A checkpoint runs inside a commit, so holding this lock until then keeps the two apart.
-        with self._writer, self._engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        with (
+            self._writer or nullcontext(),
+            nullcontext(within) if within else self.read() as connection,
+            connection.get_transaction() or connection.begin(),
+        ):
+            if self._writer:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    @contextmanager
+    def turn(self, name: str) -> Iterator[Connection]:
+        """Keeps out other turns of this name, in any process, but holds up no reader or writer."""
+        turn = zlib.crc32(name.encode()) % _TURNS
+        with (
+            _file_lock(f"{self._file}.turns/{turn}") if self._writer else nullcontext(),
+            self.read() as connection,
+        ):
+            if not self._writer:
+                connection.execute(_TAKE_TURN, {"turn": turn})
             yield connection
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+def _file_lock(path: str) -> FileLock:
+    return FileLock(path, timeout=_PATIENCE, poll_interval=0.002)
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:

@@ -8,9 +8,8 @@ from sqlalchemy import Connection, delete, insert, select
 
 from tabkiln.errors import ConflictError, NotFoundError, quoted
 from tabkiln.storage.database import Now
-from tabkiln.storage.jobs import UNFINISHED
 from tabkiln.storage.pages import Page, newest_first
-from tabkiln.storage.schema import datasets, jobs
+from tabkiln.storage.schema import UNFINISHED, datasets, jobs
 from tabkiln.tables.columns import Column
 
 

@@ -8,14 +8,14 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, func, insert, select, update
 
 from tabkiln.errors import ConflictError, NotFoundError, quoted
-from tabkiln.specs import TrainSpec
+from tabkiln.specs import JobSpec
 from tabkiln.storage.database import Now
 from tabkiln.storage.pages import Page, newest_first, paged
-from tabkiln.storage.schema import jobs, trials
+from tabkiln.storage.registry import VersionKey
+from tabkiln.storage.schema import UNFINISHED, jobs, trials
 from tabkiln.training.report import TrialReport
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-UNFINISHED = ("queued", "running")
 
 
 class Failure(BaseModel):
@@ -41,13 +41,14 @@ class Job(BaseModel):
         return self.status not in UNFINISHED
 
 
-def submit(connection: Connection, spec: TrainSpec) -> Job:
+def submit(connection: Connection, spec: JobSpec, model: VersionKey | None = None) -> Job:
     job_id = uuid4().hex
     connection.execute(
         insert(jobs).values(
             id=job_id,
             kind=spec.kind,
             dataset=spec.dataset,
+            model=model and str(model),
             spec=spec.model_dump(mode="json", exclude_unset=True),
             status="queued",
             progress=0,

@@ -27,6 +27,7 @@ class Lease:
     job_id: str
     attempt: int
     spec: dict[str, Any]
+    model: str | None
     seconds: float
 
     def renew(self, connection: Connection, progress: float, ended: Sequence[TrialReport]) -> None:
@@ -88,7 +89,7 @@ def claim(connection: Connection, seconds: float) -> Lease | None:
     job_id = connection.scalar(waiting.with_for_update(skip_locked=True))
     if job_id is None:
         return None
-    attempt, spec = connection.execute(
+    attempt, spec, model = connection.execute(
         update(jobs)
         .where(jobs.c.id == job_id)
         .values(
@@ -98,16 +99,16 @@ def claim(connection: Connection, seconds: float) -> Lease | None:
             open_on=None,
             started_at=Now(),
         )
-        .returning(jobs.c.attempt, jobs.c.spec)
+        .returning(jobs.c.attempt, jobs.c.spec, jobs.c.model)
     ).one()
-    return Lease(job_id, attempt, spec, seconds)
+    return Lease(job_id, attempt, spec, model, seconds)
 
 
 def find_shared(connection: Connection, cores: str) -> Lease | None:
     """Another worker's lease on a job that a worker on these cores could speed up."""
     query = select(jobs).where(jobs.c.status == "running", jobs.c.open_on != cores)
     job = connection.execute(query.order_by(jobs.c.serial).limit(1)).first()
-    return None if job is None else Lease(job.id, job.attempt, job.spec, seconds=0)
+    return None if job is None else Lease(job.id, job.attempt, job.spec, job.model, seconds=0)
 
 
 _LAPSED = select(jobs.c.id).where(jobs.c.status == "running", jobs.c.lease_ends < Now())

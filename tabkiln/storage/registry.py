@@ -2,27 +2,77 @@
 
 import re
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
+from pydantic import BaseModel, Field
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, false, insert, select
 
 from tabkiln.errors import ConflictError, InvalidInputError, NotFoundError, listed, quoted
-from tabkiln.model.stored import StoredModel
-from tabkiln.specs import NAME_PATTERN, ColumnType, Label
+from tabkiln.model.stored import Stored
+from tabkiln.model.target import Classes, Target
+from tabkiln.specs import NAME_PATTERN, ColumnType, Label, Task
 from tabkiln.storage.database import Now, upsert
 from tabkiln.storage.pages import Page, paged
-from tabkiln.storage.schema import aliases, models, versions
-from tabkiln.training.report import Report
+from tabkiln.storage.schema import (
+    STORED,
+    UNFINISHED,
+    aliases,
+    heads,
+    jobs,
+    models,
+    remembered,
+    streams,
+    versions,
+)
+from tabkiln.tables.encoding import Encoder
 
 PRODUCTION = "production"
 LATEST = "latest"
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
+# Built once, because building a query takes longer than running it.
+_HEADS = select(heads.c.version, heads.c.step, heads.c.snapshot).where(
+    heads.c.name == bindparam("name")
+)
+_NEWEST = _HEADS.add_columns(false()).order_by(heads.c.version.desc()).limit(1)
+_NUMBERED = _HEADS.add_columns(false()).where(heads.c.version == bindparam("selector"))
+_ALIASED = _HEADS.add_columns(aliases.c.frozen).where(
+    aliases.c.name == heads.c.name,
+    aliases.c.version == heads.c.version,
+    aliases.c.alias == bindparam("selector"),
+)
+
 
 class VersionKey(NamedTuple):
     name: str
     version: int
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    def of(self, table: Table) -> ColumnElement[bool]:
+        return (table.c.name == self.name) & (table.c.version == self.version)
+
+    def deleted(self) -> NotFoundError:
+        return NotFoundError(f"Version {self.version} of {quoted(self.name)} has been deleted.")
+
+
+class Head(NamedTuple):
+    """Where a reference leads, and how far that version has got."""
+
+    key: VersionKey
+    selector: str | int  # an alias, "latest" or a number
+    step: int
+    snapshot: int | None  # the step of its newest; a version that a job made has none
+    frozen: bool
+
+    @property
+    def is_online(self) -> bool:
+        return self.snapshot is not None
+
+    @property
+    def alias(self) -> str | None:
+        return self.selector if isinstance(self.selector, str) and self.selector != LATEST else None
 
 
 class InputColumn(BaseModel):
@@ -30,39 +80,47 @@ class InputColumn(BaseModel):
     type: ColumnType
 
 
-class Summary(Report):
-    """What a version is and where it came from."""
+class Summary(BaseModel, extra="allow"):
+    """What a version is and where it came from. One that a job made has the job's report too."""
 
+    kind: Literal["train", "finetune", "online"]
+    parent: int | None = Field(None, description="The version that this one went on from.")
+    task: Task
     target: str
     classes: list[Label] | None
     inputs: list[InputColumn]
-    dataset: str
-    data_hash: str
-    seed: int
-    spec: dict[str, Any]
+
+    @classmethod
+    def of(cls, encoder: Encoder, target: Target, /, **more: Any) -> "Summary":
+        inputs = [InputColumn(name=column.name, type=column.type) for column in encoder.inputs]
+        classes = target.labels if isinstance(target, Classes) else None
+        known = {"task": target.task, "target": target.name, "classes": classes, "inputs": inputs}
+        return cls.model_validate(more | known)
 
 
 class Version(Summary):
     name: str
     version: int
-    step: int = 0
-    job: str
-    checksum: str
+    step: int = Field(description="The rows that it has learned online.")
+    job: str | None
+    checksum: str | None = Field(description="Of the trained model, or of an online one's parent.")
     created_at: datetime
     versions: list[int]
     aliases: dict[str, int]
+    frozen: list[str] = Field(description="The aliases that refuse updates.")
 
 
 def register(
     connection: Connection,
     name: str,
-    job_id: str,
-    model: StoredModel,
     summary: Summary,
-    promote: bool,
-) -> int:
+    model: Stored | None,
+    job_id: str | None = None,
+    promote: bool = False,
+    step: int = 0,
+) -> VersionKey:
     """Add a version. It goes live if it is the model's only one, or if it is promoted."""
-    number: int = connection.execute(
+    number = connection.execute(
         upsert(connection, models)
         .values(name=name, last_version=1)
         .on_conflict_do_update(
@@ -70,89 +128,112 @@ def register(
         )
         .returning(models.c.last_version)
     ).scalar_one()
+    key = VersionKey(name, number)
+    facts = {"job": job_id, "summary": summary.model_dump(mode="json"), "created_at": Now()}
     connection.execute(
-        insert(versions).values(
-            name=name,
-            version=number,
-            job=job_id,
-            summary=summary.model_dump(mode="json"),
-            created_at=Now(),
-            checksum=model.checksum,
-            description=model.description,
-            tensors=model.tensors,
-        )
+        insert(versions).values(key._asdict() | facts | (vars(model) if model else {}))
     )
+    connection.execute(insert(heads).values(**key._asdict(), step=step, scores="{}"))
     if promote or PRODUCTION not in _aliases(connection, name):
-        set_alias(connection, VersionKey(name, number), PRODUCTION)
-    return number
+        set_alias(connection, key, PRODUCTION)
+    return key
 
 
-def resolve(connection: Connection, reference: str) -> VersionKey:
+def name_in(reference: str) -> str:
+    return reference.partition("@")[0]
+
+
+def resolve(connection: Connection, reference: str) -> Head:
     """Find `name`, `name@3`, `name@latest` or `name@alias`."""
-    name, at, selector = reference.partition("@")
-    selector = selector if at else PRODUCTION
-    newest = select(func.max(versions.c.version)).where(versions.c.name == name)
-    if selector == LATEST:
-        query = newest
-    elif _NUMBER.fullmatch(selector):
-        query = newest.where(versions.c.version == int(selector))
-    else:
-        query = select(aliases.c.version).where(aliases.c.name == name, aliases.c.alias == selector)
-    if (number := connection.scalar(query)) is not None:
-        return VersionKey(name, number)
-    if connection.scalar(newest) is None:
+    name, at, text = reference.partition("@")
+    selector = int(text) if _NUMBER.fullmatch(text) else text if at else PRODUCTION
+    query = _NUMBERED if isinstance(selector, int) else _NEWEST if text == LATEST else _ALIASED
+    if row := connection.execute(query, {"name": name, "selector": selector}).first():
+        return Head(VersionKey(name, row[0]), selector, *row[1:])
+    if not exists(connection, name):
         raise NotFoundError(f"There is no model named {quoted(name)}.")
     raise NotFoundError(f"The model {quoted(name)} has no version or alias {quoted(selector)}.")
 
 
-def describe(connection: Connection, key: VersionKey) -> Version:
+def exists(connection: Connection, name: str) -> bool:
+    return connection.execute(_NEWEST, {"name": name}).first() is not None
+
+
+def describe(connection: Connection, head: Head) -> Version:
+    key = head.key
     row = _read(connection, key, "summary", "job", "checksum", "created_at")
     numbers = select(versions.c.version).where(versions.c.name == key.name)
+    frozen = select(aliases.c.alias).where(aliases.c.name == key.name, aliases.c.frozen)
     return Version(
         **row.pop("summary"),
         **row,
         **key._asdict(),
+        step=head.step,
         versions=sorted(connection.scalars(numbers)),
         aliases=_aliases(connection, key.name),
+        frozen=sorted(connection.scalars(frozen)),
     )
 
 
-def fetch(connection: Connection, key: VersionKey) -> StoredModel:
-    return StoredModel(**_read(connection, key, "description", "tensors", "checksum"))
+def summary(connection: Connection, key: VersionKey) -> Summary:
+    return Summary(**_read(connection, key, "summary")["summary"])
+
+
+def set_classes(connection: Connection, key: VersionKey, classes: list[Label]) -> None:
+    changed = summary(connection, key).model_dump(mode="json") | {"classes": classes}
+    connection.execute(versions.update().where(key.of(versions)).values(summary=changed))
+
+
+def fetch(connection: Connection, key: VersionKey) -> Stored | None:
+    """The trained model. An online version has a copy of its parent's, if it has a parent."""
+    row = _read(connection, key, *STORED)
+    return None if row["checksum"] is None else Stored(**row)
 
 
 def page(connection: Connection, cursor: str | None, limit: int) -> Page[Version]:
     """Each model's production version, by name."""
-    query = select(aliases.c.name, aliases.c.version).where(
+    query = select(aliases.c.name).where(
         aliases.c.alias == PRODUCTION, aliases.c.name > (cursor or "")
     )
-    rows = connection.execute(query.order_by(aliases.c.name).limit(limit + 1))
-    items = [describe(connection, VersionKey(*row)) for row in rows.all()]
-    return paged(items, [item.name for item in items], limit)
+    names = connection.scalars(query.order_by(aliases.c.name).limit(limit + 1)).all()
+    items = [describe(connection, resolve(connection, name)) for name in names]
+    return paged(items, list(names), limit)
 
 
-def set_alias(connection: Connection, key: VersionKey, alias: str) -> None:
+def set_alias(
+    connection: Connection, key: VersionKey, alias: str, frozen: bool | None = None
+) -> None:
+    """With no `frozen`, the alias stays as frozen as it was."""
     if alias == LATEST or alias.isdigit() or not re.fullmatch(NAME_PATTERN, alias):
         raise InvalidInputError(
             f"{quoted(alias)} cannot be an alias. Use letters, digits, '.', '_' and '-', "
             f"but not a number or {LATEST!r}."
         )
-    _lock(connection, key.name)
-    resolve(connection, f"{key.name}@{key.version}")
+    lock(connection, key.name)
+    resolve(connection, str(key))
+    change = {"version": key.version} | ({} if frozen is None else {"frozen": frozen})
     connection.execute(
         upsert(connection, aliases)
-        .values(name=key.name, alias=alias, version=key.version)
-        .on_conflict_do_update(index_elements=["name", "alias"], set_={"version": key.version})
+        .values(**key._asdict(), alias=alias, frozen=bool(frozen))
+        .on_conflict_do_update(index_elements=["name", "alias"], set_=change)
     )
 
 
 def remove(connection: Connection, reference: str) -> None:
     """Delete one version or, given a bare name, the whole model."""
-    _lock(connection, reference.partition("@")[0])
-    key = resolve(connection, reference)
-    if "@" not in reference:
-        connection.execute(delete(aliases).where(aliases.c.name == key.name))
-        connection.execute(delete(versions).where(versions.c.name == key.name))
+    lock(connection, name_in(reference))
+    key = resolve(connection, reference).key
+    is_whole = "@" not in reference
+    needed = (
+        jobs.c.model.startswith(f"{key.name}@", autoescape=True)
+        if is_whole
+        else jobs.c.model == str(key)
+    )
+    if job := connection.scalar(select(jobs.c.id).where(needed, jobs.c.status.in_(UNFINISHED))):
+        raise ConflictError(f"Job {job} needs this model. Cancel it, or wait for it to end.")
+    if is_whole:
+        for table in (aliases, versions, streams, remembered):
+            connection.execute(delete(table).where(table.c.name == key.name))
         return
     pointers = _aliases(connection, key.name)
     if users := [alias for alias, number in pointers.items() if number == key.version]:
@@ -160,25 +241,21 @@ def remove(connection: Connection, reference: str) -> None:
             f"Version {key.version} has the aliases {listed(users)}. "
             "Move them first, or delete the whole model by its bare name."
         )
-    connection.execute(delete(versions).where(_is(key)))
+    connection.execute(delete(versions).where(key.of(versions)))
 
 
-def _is(key: VersionKey) -> ColumnElement[bool]:
-    return (versions.c.name == key.name) & (versions.c.version == key.version)
+def lock(connection: Connection, name: str) -> None:
+    """Changes to one model's versions and aliases take turns."""
+    connection.execute(select(models.c.name).where(models.c.name == name).with_for_update())
 
 
 def _read(connection: Connection, key: VersionKey, *columns: str) -> dict[str, Any]:
-    row = connection.execute(select(*versions.c[columns]).where(_is(key))).mappings().first()
-    if row is None:
-        raise NotFoundError(f"Version {key.version} of {quoted(key.name)} has been deleted.")
+    query = select(*versions.c[columns]).where(key.of(versions))
+    if (row := connection.execute(query).mappings().first()) is None:
+        raise key.deleted()
     return dict(row)
 
 
 def _aliases(connection: Connection, name: str) -> dict[str, int]:
     query = select(aliases.c.alias, aliases.c.version).where(aliases.c.name == name)
     return {row.alias: row.version for row in connection.execute(query.order_by(aliases.c.alias))}
-
-
-def _lock(connection: Connection, name: str) -> None:
-    """Changes to one model take turns."""
-    connection.execute(select(models.c.name).where(models.c.name == name).with_for_update())

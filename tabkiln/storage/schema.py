@@ -1,8 +1,11 @@
 """The tables as they are today. migrations/ builds them, and a test compares the two."""
 
+from typing import Any
+
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     CheckConstraint,
     Column,
     Double,
@@ -24,6 +27,29 @@ metadata = MetaData(
         "ck": "ck_%(table_name)s_%(constraint_name)s",
     }
 )
+
+UNFINISHED = ("queued", "running")
+STORED = ("description", "tensors", "checksum")
+
+
+def _stored(nullable: bool = False) -> list[Column[Any]]:
+    kinds = {"checksum": Text, "description": Text, "tensors": LargeBinary}
+    return [Column(name, kind, nullable=nullable) for name, kind in kinds.items()]
+
+
+def _of_a_version(name: str, *columns: Column[Any]) -> Table:
+    """A table whose rows go when their version does."""
+    return Table(
+        name,
+        metadata,
+        Column("name", Text, primary_key=True),
+        Column("version", Integer, primary_key=True),
+        *columns,
+        ForeignKeyConstraint(
+            ["name", "version"], ["versions.name", "versions.version"], ondelete="CASCADE"
+        ),
+    )
+
 
 # Times are seconds since 1970. `serial` orders rows for listing, and jobs for claiming.
 
@@ -48,6 +74,7 @@ jobs = Table(
     Column("id", Text, nullable=False, unique=True),
     Column("kind", Text, nullable=False),
     Column("dataset", Text, nullable=False),
+    Column("model", Text),  # the version that the spec's reference led to, as name@3
     Column("spec", JSON, nullable=False),
     Column("status", Text, nullable=False),
     Column("progress", Double, nullable=False),
@@ -88,12 +115,56 @@ versions = Table(
     metadata,
     Column("name", Text, ForeignKey("models.name"), primary_key=True),
     Column("version", Integer, primary_key=True),
-    Column("job", Text, nullable=False, unique=True),
+    Column("job", Text, unique=True),
     Column("summary", JSON, nullable=False),
     Column("created_at", Double, nullable=False),
-    Column("checksum", Text, nullable=False),
-    Column("description", Text, nullable=False),
-    Column("tensors", LargeBinary, nullable=False),
+    *_stored(nullable=True),
+)
+
+# What changes with each update, apart from the large row above.
+heads = _of_a_version(
+    "heads",
+    Column("step", BigInteger, nullable=False),
+    Column("snapshot", BigInteger),
+    Column("scores", Text, nullable=False),
+)
+
+lessons = _of_a_version("lessons", Column("step", BigInteger, primary_key=True), *_stored())
+
+snapshots = _of_a_version(
+    "snapshots",
+    Column("step", BigInteger, primary_key=True),
+    Column("created_at", Double, nullable=False),
+    *_stored(),
+)
+
+periods = _of_a_version(
+    "periods",
+    Column("number", BigInteger, primary_key=True),
+    Column("step", BigInteger, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("sums", JSON, nullable=False),
+)
+
+streams = Table(
+    "streams",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("rows", BigInteger, nullable=False),
+    Column("digest", BigInteger),
+)
+
+remembered = Table(
+    "remembered",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("label", Text),
+    Column("note", LargeBinary),
+    Index("ix_remembered_expires_at", "expires_at"),
 )
 
 aliases = Table(
@@ -102,6 +173,7 @@ aliases = Table(
     Column("name", Text, primary_key=True),
     Column("alias", Text, primary_key=True),
     Column("version", Integer, nullable=False),
+    Column("frozen", Boolean, nullable=False),
     ForeignKeyConstraint(["name", "version"], ["versions.name", "versions.version"]),
 )
 

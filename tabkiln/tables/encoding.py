@@ -4,10 +4,11 @@ Nothing here learns from the data in a way that a fold could profit by: the orig
 bring numbers within float32's reach, and cancel when each fold applies its own scaling.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -18,10 +19,8 @@ from tabkiln.errors import listed, quoted
 from tabkiln.specs import ColumnType
 from tabkiln.tables import values
 from tabkiln.tables.columns import Column
-from tabkiln.tables.levels import UNKNOWN, Level, LevelIndex, count_levels
-from tabkiln.tables.table import Table
-
-Floats = NDArray[np.float64]
+from tabkiln.tables.levels import UNKNOWN, Level, LevelIndex, count_levels, distinct
+from tabkiln.tables.table import Floats, RecordTable, Table
 
 LARGEST = 1e15  # its square is finite in float32
 _DATE_MEASURES = 8
@@ -29,9 +28,20 @@ _DATE_MEASURES = 8
 
 @dataclass(frozen=True)
 class Encoded:
-    numbers: NDArray[np.float32]  # (rows, measures and gap flags), NaN where missing
+    numbers: NDArray[np.floating[Any]]  # (rows, measures and gap flags), NaN where missing
     codes: NDArray[np.int32]  # (rows, categories), UNKNOWN for a level not met in training
-    warnings: list[str]
+    unseen: dict[str, list[Level]]  # those levels, by column
+    infinite: list[str]  # the columns that had infinities
+
+    @property
+    def warnings(self) -> list[str]:
+        warnings = [f"Infinite values in {listed(self.infinite)} are read as missing."]
+        return warnings[: len(self.infinite)] + [
+            f"Column {quoted(name)} has values that training never saw, "
+            f"which are read as unknown: {listed(filter(None, levels), most=5)}."
+            for name, levels in self.unseen.items()
+            if any(levels)
+        ]
 
 
 class Measure(BaseModel, frozen=True):
@@ -68,6 +78,13 @@ class Input(BaseModel, frozen=True):
     date_style: str = "iso"
     levels: list[Level] = []  # the most common first
 
+    @cached_property
+    def index(self) -> LevelIndex:
+        return LevelIndex(self.levels)
+
+    def with_levels(self, more: Sequence[Level]) -> "Input":
+        return Input(name=self.name, type=self.type, levels=[*self.levels, *more]) if more else self
+
 
 class Encoder(BaseModel, frozen=True):
     inputs: list[Input]
@@ -86,6 +103,22 @@ class Encoder(BaseModel, frozen=True):
         measures = [Measure.fit(*pair) for block in blocks for pair in zip(*block, strict=True)]
         return cls(inputs=inputs, measures=measures)
 
+    @classmethod
+    def unfitted(cls, types: Mapping[str, ColumnType]) -> Self:
+        """For columns of which no cell has been seen, and which may all turn out to have gaps."""
+        inputs = [Input(name=name, type=kind) for name, kind in types.items()]
+        measures = [
+            Measure(column=name, origin=0, unit=1, continuous=False, has_gaps=True)
+            for names, _ in _raw_measures(RecordTable([]), inputs)
+            for name in names
+        ]
+        return cls(inputs=inputs, measures=measures)
+
+    def with_levels(self, more: Mapping[str, Sequence[Level]]) -> "Encoder":
+        """An encoder that also knows these levels. The codes of the others stay as they are."""
+        inputs = [column.with_levels(more.get(column.name, ())) for column in self.inputs]
+        return Encoder(inputs=inputs, measures=self.measures)
+
     @cached_property
     def categories(self) -> list[Input]:
         return [column for column in self.inputs if column.type == "category"]
@@ -100,46 +133,38 @@ class Encoder(BaseModel, frozen=True):
         return len(self.measures) + len(self.flagged)
 
     @cached_property
-    def _indexes(self) -> dict[str, LevelIndex]:
-        return {column.name: LevelIndex(column.levels) for column in self.categories}
-
-    @cached_property
     def _origins_and_units(self) -> Floats:
         return np.array([(m.origin, m.unit) for m in self.measures]).reshape(-1, 2)
 
-    def encode(self, table: Table) -> Encoded:
+    def encode(self, table: Table, precision: type[np.floating[Any]] = np.float32) -> Encoded:
         table.require([column.name for column in self.inputs])
-        warnings: list[str] = []
-        return Encoded(self._numbers(table, warnings), self._codes(table, warnings), warnings)
+        numbers = np.empty((table.rows, self.width), precision)
+        infinite = self._fill_numbers(table, numbers)
+        codes = np.empty((table.rows, len(self.categories)), np.int32)
+        return Encoded(numbers, codes, self._fill_codes(table, codes), infinite)
 
-    def _numbers(self, table: Table, warnings: list[str]) -> NDArray[np.float32]:
-        numbers = np.empty((table.rows, self.width), np.float32)
-        start = 0
+    def _fill_numbers(self, table: Table, numbers: NDArray[np.floating[Any]]) -> list[str]:
+        start, with_infinities = 0, list[str]()
         for names, raw in _raw_measures(table, self.inputs):
             if (infinite := np.isinf(raw)).any():
-                where = listed(names[i] for i in np.flatnonzero(infinite.any(axis=1)).tolist())
-                warnings.append(f"Infinite values in {where} are read as missing.")
+                with_infinities += compress(names, np.count_nonzero(infinite, axis=1))
                 raw = np.where(infinite, np.nan, raw)
             end = start + len(raw)
-            origin, unit = np.hsplit(self._origins_and_units[start:end], 2)
+            origin, unit = self._origins_and_units[start:end].T
             with np.errstate(over="ignore"):
-                numbers[:, start:end] = ((raw - origin) / unit).clip(-LARGEST, LARGEST).T
+                numbers[:, start:end] = ((raw.T - origin) / unit).clip(-LARGEST, LARGEST)
             start = end
         numbers[:, start:] = np.isnan(numbers[:, self.flagged])
-        return numbers
+        return with_infinities
 
-    def _codes(self, table: Table, warnings: list[str]) -> NDArray[np.int32]:
-        codes = np.empty((table.rows, len(self.categories)), np.int32)
-        for place, (name, cells) in enumerate(table.columns(list(self._indexes))):
-            found = codes[:, place] = self._indexes[name].codes(cells)
+    def _fill_codes(self, table: Table, codes: NDArray[np.int32]) -> dict[str, list[Level]]:
+        unseen = {}
+        texts = table.texts([column.name for column in self.categories])
+        for place, (column, cells) in enumerate(zip(self.categories, texts, strict=True)):
+            found = codes[:, place] = column.index.codes(cells)
             if (unknown := found == UNKNOWN).any():
-                unseen = cells.filter(unknown).drop_nulls().unique(maintain_order=True)
-                if len(unseen):
-                    warnings.append(
-                        f"Column {quoted(name)} has values that training never saw, "
-                        f"which are read as unknown: {listed(unseen, most=5)}."
-                    )
-        return codes
+                unseen[column.name] = distinct(compress(cells, unknown))
+        return unseen
 
 
 def _levels(table: Table, column: Column) -> list[Level]:
@@ -150,9 +175,8 @@ def _levels(table: Table, column: Column) -> list[Level]:
 def _raw_measures(table: Table, inputs: list[Input]) -> Iterator[tuple[Sequence[str], Floats]]:
     """Blocks shaped (measures, rows), each with the names of the columns behind it."""
     for kind in ("number", "boolean"):
-        for names, cells in table.blocks([column.name for column in inputs if column.type == kind]):
-            parsed = values.read(cells, names, kind).cast(pl.Float64)
-            yield names, parsed.to_numpy().reshape(len(names), table.rows)
+        for names in table.blocks([column.name for column in inputs if column.type == kind]):
+            yield names, table.numbers(names, kind)
     for column in inputs:
         if column.type == "datetime":
             names = [column.name]

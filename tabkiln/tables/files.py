@@ -14,9 +14,9 @@ import polars as pl
 from polars.exceptions import PanicException, PolarsError
 
 from tabkiln.errors import InvalidInputError, TooLargeError, listed, quoted
+from tabkiln.specs import MAX_COLUMNS
 from tabkiln.tables.table import FrameTable, tidy
 
-MAX_COLUMNS = 10_000
 SEPARATORS = ",;\t|"
 _HEADER_FIRST = "If a title or a note stands above the column names, remove it."
 

@@ -1,7 +1,7 @@
 """The distinct values of a category or of a class label, and how a cell finds its own."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
@@ -26,6 +26,14 @@ def count_levels(column: Column, cells: pl.Series) -> Counter[Level]:
     return counts
 
 
+def distinct(texts: Iterable[Level]) -> list[Level]:
+    """The first spelling of each level, in order."""
+    firsts: dict[Level, Level] = {}
+    for text in dict.fromkeys(texts):
+        firsts.setdefault(text and loose(text), text)
+    return list(firsts.values())
+
+
 class LevelIndex(dict[Level, int]):
     """Finds a cell's level by its exact text or else, where only one level fits, loosely."""
 
@@ -43,7 +51,6 @@ class LevelIndex(dict[Level, int]):
         gap = self.get(None, UNKNOWN) if text.lower() in MISSING_MARKS else UNKNOWN
         return self._loose.get(loose(text), gap)
 
-    def codes(self, cells: pl.Series) -> NDArray[np.int32]:
-        texts = cells.to_list()
+    def codes(self, texts: Sequence[Level]) -> NDArray[np.int32]:
         found = {text: self[text] for text in set(texts)}
         return np.fromiter(map(found.__getitem__, texts), np.int32, len(texts))

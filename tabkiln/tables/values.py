@@ -7,7 +7,7 @@ from typing import Literal
 
 import polars as pl
 
-from tabkiln.errors import InvalidInputError, quoted
+from tabkiln.errors import BadRowError, quoted
 
 ValueType = Literal["number", "boolean", "datetime"]
 
@@ -76,10 +76,8 @@ def read(
     values = parse(cells, kind, date_style)
     if len(bad := misfits(cells, values)):
         column, row = divmod(bad[0], len(cells) // len(names))
-        raise InvalidInputError(
-            f"Row {row + 1}, column {quoted(names[column])}: "
-            f"{quoted(cells[bad[0]])} is not {_NOUNS[kind]}."
-        )
+        cause = f"{quoted(cells[bad[0]])} is not {_NOUNS[kind]}."
+        raise BadRowError(row + 1, f", column {quoted(names[column])}: {cause}")
     return values
 
 

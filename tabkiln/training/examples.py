@@ -10,12 +10,12 @@ from torch import Tensor
 
 from tabkiln.errors import InvalidInputError, listed, quoted
 from tabkiln.model.target import Classes, Quantity, Target
-from tabkiln.tables import values
-from tabkiln.tables.encoding import Encoder, Floats
-from tabkiln.tables.table import Table
+from tabkiln.tables.encoding import Encoder
+from tabkiln.tables.table import Floats, Table
 from tabkiln.training.problem import Problem
 
 Rows = NDArray[np.int64]
+_TENSORS = ("numbers", "codes", "targets", "weights")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Batch:
     codes: Tensor  # (members, rows, categories)
     targets: Tensor  # (members, 1, rows)
     weights: Tensor  # (members, 1, rows)
+    offsets: Tensor | None = None  # added to the outputs, where the networks learn a correction
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Examples:
     source_rows: Rows  # where each example is in the table
     truth: Floats  # in the target's own units, for scoring
     row_weights: Floats  # the user's, for scoring
+    class_weights: Floats | None
     numbers: Tensor
     codes: Tensor
     targets: Tensor
@@ -43,8 +45,15 @@ class Examples:
         return len(self.truth)
 
     def to(self, device: torch.device) -> Self:
-        names = ("numbers", "codes", "targets", "weights")
-        return replace(self, **{name: getattr(self, name).to(device) for name in names})
+        return replace(self, **{name: getattr(self, name).to(device) for name in _TENSORS})
+
+    def subset(self, rows: Rows) -> Self:
+        names = ("source_rows", "truth", "row_weights", *_TENSORS)
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+
+    def with_class_weights(self, factors: Floats) -> Self:
+        weights = _with_mean_of_1(self.row_weights * factors[self.targets.numpy()])
+        return replace(self, class_weights=factors, weights=weights)
 
     def batch(self, rows: Tensor) -> Batch:
         """Each member's own rows; `rows` is (members, rows)."""
@@ -59,49 +68,61 @@ class Examples:
 
 
 def prepare(problem: Problem, table: Table) -> Examples:
-    cells = table.cells([problem.target.name])
     target: Target
     if problem.task == "classification":
-        target = Classes.fit(problem.target, cells)
+        target = Classes.fit(problem.target, table.cells([problem.target.name]))
     else:
-        target = Quantity.fit(problem.target, cells, problem.transform)
-    truth = target.truth(cells)
+        target = Quantity.fit(problem.target, table, problem.transform)
+    encoder = Encoder.fit(table, problem.inputs)
+    examples = gather(encoder, target, table, problem.spec.weight_column)
+    if isinstance(target, Classes) and problem.spec.class_weights:
+        return examples.with_class_weights(
+            _class_weights(problem, target, examples.truth, examples.row_weights)
+        )
+    return examples
+
+
+def gather(encoder: Encoder, target: Target, table: Table, weight_column: str | None) -> Examples:
+    """The rows that have a target, and a weight above 0."""
+    truth = target.truth(table)
     labelled = ~np.isnan(truth)
-    weights = _row_weights(problem, table, labelled)
+    weights = _row_weights(weight_column, table, labelled)
     kept = np.flatnonzero(labelled & (weights > 0))
     if len(kept) < 4:
         raise InvalidInputError("Fewer than 4 rows have both a target and a weight above 0.")
 
-    encoder = Encoder.fit(table, problem.inputs)
     encoded = encoder.encode(table)
     warnings = encoded.warnings
     if unlabelled := int((~labelled).sum()):
         warnings.append(f"Left out {unlabelled:,} rows that have no {quoted(target.name)}.")
     selection = slice(None) if len(kept) == table.rows else kept  # a slice does not copy
-    truth, row_weights = truth[kept], weights[kept] / weights[kept].max()
-    weights = row_weights
+    truth, weights = truth[kept], weights[kept] / weights[kept].max()
+    targets = torch.from_numpy(target.to_network(truth))
     if isinstance(target, Classes):
         warnings += _rare_classes(target, truth)
-        weights = weights * _class_weights(problem, target, truth, weights)[truth.astype(int)]
     return Examples(
         encoder,
         target,
         source_rows=kept,
         truth=truth,
-        row_weights=row_weights,
+        row_weights=weights,
+        class_weights=None,
         numbers=torch.from_numpy(encoded.numbers[selection]),
         codes=torch.from_numpy(encoded.codes[selection]),
-        targets=torch.from_numpy(target.to_network(truth)),
-        weights=torch.from_numpy(weights / weights.mean()).float(),
+        targets=targets.float() if targets.is_floating_point() else targets,
+        weights=_with_mean_of_1(weights),
         warnings=warnings,
     )
 
 
-def _row_weights(problem: Problem, table: Table, labelled: NDArray[np.bool_]) -> Floats:
-    name = problem.spec.weight_column
+def _with_mean_of_1(weights: Floats) -> Tensor:
+    return torch.from_numpy(weights / weights.mean()).float()
+
+
+def _row_weights(name: str | None, table: Table, labelled: NDArray[np.bool_]) -> Floats:
     if name is None:
         return np.ones(table.rows)
-    weights: Floats = values.read(table.cells([name]), [name], "number").to_numpy()
+    weights: Floats = table.numbers([name])[0]
     if len(gaps := np.flatnonzero(labelled & ~np.isfinite(weights))):
         raise InvalidInputError(
             f"The weight column {quoted(name)} has no number in the rows {listed(gaps + 1, 5)}."

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tabkiln.model.network import CPU, Network, Scaling
-from tabkiln.tables.encoding import Floats
+from tabkiln.tables.table import Floats
 from tabkiln.training.examples import Examples, Rows
 from tabkiln.training.graphs import GraphedStack
 from tabkiln.training.keeping import choices, mean_loss
@@ -63,7 +63,8 @@ def _is_checked(member: Member, epoch: int) -> bool:
 def _untrained(study: Study, member: Member) -> Fitted:
     trial, fold = member.trial, member.fold
     random = torch.Generator().manual_seed(study.seed_for(_WEIGHTS, trial.stream, fold.number))
-    weights = trial.first_weights(random)[0]
+    firsts = trial.origin.weights if trial.origin else trial.first_weights(random)
+    weights = firsts[fold.number % len(firsts)]
     outputs = torch.full((trial.architecture.outputs, fold.validation_rows), math.nan)
     unset = torch.full_like(weights, math.nan)
     return Fitted(Record(), first_state(weights) | {"kept": unset, "outputs": outputs})
@@ -93,7 +94,7 @@ class _Run:
             )
             for name in earlier[0].tensors
         }
-        scalings = [study.scaling(m.fold, self.trial.architecture) for m in members]
+        scalings = [study.scaling(m.fold, m.trial) for m in members]
         trials = [member.trial for member in members]
         self.stack = kind(examples, trials, Scaling.join(scalings, self.device), self.state)
         self.validation = _padded([m.fold.validation for m in members], self.fold.validation_rows)

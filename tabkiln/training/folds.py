@@ -1,6 +1,7 @@
 """Splits the examples into folds."""
 
 import heapq
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,9 +10,10 @@ import polars as pl
 
 from tabkiln.errors import InvalidInputError, quoted
 from tabkiln.model.target import Classes
+from tabkiln.specs import CrossValidation
+from tabkiln.tables.columns import Column
 from tabkiln.tables.table import Table
 from tabkiln.training.examples import Examples, Rows
-from tabkiln.training.problem import Problem
 
 _FOLDS = 5
 _UNLIKELY = 0.1
@@ -29,17 +31,23 @@ class Fold:
     validation_rows: int  # likewise
 
 
-def split(problem: Problem, examples: Examples, table: Table) -> list[Fold]:
-    cv = problem.spec.cv
+def split(
+    cv: CrossValidation,
+    seed: int,
+    examples: Examples,
+    table: Table,
+    columns: Mapping[str, Column],
+    effort: str = "default",
+) -> list[Fold]:
     if cv.time_column is not None:
-        times = _ranks(problem, examples, table, cv.time_column)
+        times = _ranks(columns[cv.time_column], examples, table)
         return _forward_in_time(times, cv.folds or _FOLDS, cv.time_column)
     if cv.group_column is not None:
-        groups = _ranks(problem, examples, table, cv.group_column)
+        groups = _ranks(columns[cv.group_column], examples, table)
     else:
         groups = _copies(examples)
     group_count = int(groups.max()) + 1
-    small = _SMALL_TABLE_ROWS[problem.spec.effort]
+    small = _SMALL_TABLE_ROWS[effort]
     usual = _SMALL_TABLE_FOLDS if len(examples) < small else _FOLDS
     count = cv.folds or max(2, min(usual, group_count))
     if count > group_count:
@@ -47,7 +55,7 @@ def split(problem: Problem, examples: Examples, table: Table) -> list[Fold]:
             f"There are {group_count} rows or groups, too few for {count} folds."
         )
     classes = examples.truth if isinstance(examples.target, Classes) else np.zeros(len(examples))
-    homes = deal(groups, classes.astype(np.int64), count, np.random.default_rng(problem.spec.seed))
+    homes = deal(groups, classes.astype(np.int64), count, np.random.default_rng(seed))
     sizes = np.bincount(homes)
     lengths = len(homes) - int(sizes.min()), int(sizes.max())
     return [
@@ -96,12 +104,12 @@ def _copies(examples: Examples) -> Rows:
     return np.unique(first_rows[groups], return_inverse=True)[1]  # numbered as they first appear
 
 
-def _ranks(problem: Problem, examples: Examples, table: Table, name: str) -> Rows:
+def _ranks(column: Column, examples: Examples, table: Table) -> Rows:
     """The column's values as 0, 1, 2… in their own order."""
-    cells = problem.columns[name].read(table.cells([name])).gather(examples.source_rows)
+    cells = column.read(table.cells([column.name])).gather(examples.source_rows)
     if cells.null_count():
         row = examples.source_rows[cells.is_null().arg_true()[0]] + 1
-        raise InvalidInputError(f"Row {row} has no {quoted(name)}, which decides its fold.")
+        raise InvalidInputError(f"Row {row} has no {quoted(column.name)}, which decides its fold.")
     return cells.rank("dense").to_numpy().astype(np.int64) - 1
 
 

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from tabkiln.tables.encoding import Floats
+from tabkiln.tables.table import Floats
 from tabkiln.training.records import Record
 from tabkiln.training.trials import Trial
 

@@ -5,7 +5,7 @@ import polars as pl
 
 from tabkiln.errors import quoted
 from tabkiln.model.target import Classes
-from tabkiln.tables.encoding import Floats
+from tabkiln.tables.table import Floats
 from tabkiln.training.examples import Examples
 
 _SAMPLE_ROWS = 20_000

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tabkiln.specs import MetricName, Task
-from tabkiln.tables.encoding import Floats
+from tabkiln.tables.table import Floats
 
 METRIC_TASKS: dict[MetricName, Task] = {
     "rmse": "regression",
@@ -24,7 +24,10 @@ METRIC_TASKS: dict[MetricName, Task] = {
     "auc": "classification",
     "f1": "classification",
 }
-DEFAULT_METRICS: dict[Task, MetricName] = {"regression": "rmse", "classification": "log_loss"}
+USUAL_METRICS: dict[Task, tuple[MetricName, ...]] = {  # the first is the default
+    "regression": ("rmse", "mae"),
+    "classification": ("log_loss", "accuracy"),
+}
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Optimizer:
         square: Tensor,
     ) -> None:
         """`trials` has one entry for each member. The tensors are (members, size)."""
-        self._name, self._beta2 = trials[0].optimizer, trials[0].beta2
+        self._name, self._beta1, self._beta2 = trials[0].optimizer, trials[0].beta1, trials[0].beta2
         self._gradient = gradient
         self._count = weights.new_zeros(())
         clips = [[trial.gradient_clip or math.inf] for trial in trials]
@@ -56,5 +56,5 @@ class Optimizer:
                 _ADAMS[self._name](
                     weights, gradients, means, squares, [], [self._count] * len(weights),
                     lr=rate * rate_factor, weight_decay=decay,
-                    beta1=0.9, beta2=self._beta2, eps=1e-8, amsgrad=False, maximize=False,
+                    beta1=self._beta1, beta2=self._beta2, eps=1e-8, amsgrad=False, maximize=False,
                 )  # fmt: skip

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import cast
 
 from tabkiln.errors import InvalidInputError, listed, quoted, suggestion
-from tabkiln.specs import ColumnType, MetricName, TargetTransform, Task, TrainSpec
+from tabkiln.specs import MAX_CLASSES, ColumnType, MetricName, TargetTransform, Task, TrainSpec
 from tabkiln.tables.columns import Column
-from tabkiln.training.metrics import DEFAULT_METRICS, METRIC_TASKS
+from tabkiln.training.metrics import METRIC_TASKS, USUAL_METRICS
 
-MAX_CLASSES = 1000
 _MOST_NUMBERED_CLASSES = 10
 _ID_NAME = re.compile(r"(?i:(^|[\W_])id([\W_]|$)|^(key|index|row)$)|[a-z](Id|ID)$")
 
@@ -38,7 +37,7 @@ def pose(spec: TrainSpec, columns: Sequence[Column], rows: int) -> Problem:
     task = spec.task or _guess_task(target, spec.types.get(target.name), labelled)
     _check_target(target, task, labelled, spec.cv.folds or 2)
     _check_special_columns(spec, by_name)
-    metric = spec.metric or DEFAULT_METRICS[task]
+    metric = spec.metric or USUAL_METRICS[task][0]
     _check_fit_for_task(spec, task, metric, target)
     transform = spec.target_transform
     if metric == "log_rmse" and spec.params.recipe == "tuned":

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tabkiln.model.readout import Readout, soften
 from tabkiln.model.target import Classes
-from tabkiln.tables.encoding import Floats
+from tabkiln.tables.table import Floats
 from tabkiln.training.examples import Rows
 from tabkiln.training.study import Study
 
@@ -66,7 +66,9 @@ def fit_readout(
     if study.metric.name in _THRESHOLD_METRICS:
         factors = _class_factors(study, rows, readout.blend(pooled))
         readout = readout.model_copy(update={"class_factors": factors.tolist()})
-    return readout
+    wrong = readout.favour(readout.blend(pooled)).argmax(axis=1) != targets
+    class_weights = None if examples.class_weights is None else examples.class_weights.tolist()
+    return readout.model_copy(update={"error_rate": wrong.mean(), "class_weights": class_weights})
 
 
 def _least_squares_shares(errors: Floats, weights: Floats) -> list[float]:

@@ -12,6 +12,7 @@ from tabkiln.training.trials import Trial
 
 MOST_WEIGHTS = 25_000_000
 MOST_TERMS = 5000
+MOST_ONE_HOT = 1000
 _MOST_POLYNOMIAL_CELLS = 500_000_000
 _MOST_WAVED = 200  # on a wider table, the waves would cost many times the rest of the network
 
@@ -81,15 +82,18 @@ def _epochs(examples: Examples, batch_size: int, least_steps: int) -> int:
 
 def _architecture(settled: dict[str, Any], examples: Examples) -> Architecture:
     encoder, embedding = examples.encoder, None
+    levels = [len(column.levels) for column in encoder.categories]
     if settled["recipe"] == "tuned" and settled["family"] == "mlp":
         continuous = tuple(i for i, measure in enumerate(encoder.measures) if measure.continuous)
         continuous = continuous if len(continuous) <= _MOST_WAVED else ()
-        embedding = Embedding(continuous=continuous, waves=8, wave_features=3, vector_size=8)
+        many = tuple(place for place, count in enumerate(levels) if count > 16)
+        embedding = Embedding(
+            continuous=continuous, waves=8, wave_features=3, categories=many, vector_size=8
+        )
     architecture = Architecture(
         numbers=encoder.width,
         degree=settled["degree"],
-        levels=tuple(len(column.levels) for column in encoder.categories),
-        most_one_hot=16 if embedding else 1000,
+        levels=tuple(count if embedding else min(count, MOST_ONE_HOT) for count in levels),
         embedding=embedding,
         hidden=tuple(settled["hidden"]),
         activation=settled["activation"],

@@ -57,6 +57,11 @@ class Runner:
     def on_gpu(self) -> bool:
         return self.study.device.type == "cuda"
 
+    @property
+    def warnings(self) -> list[str]:
+        late = "The time_limit was reached, and this is the best model so far."
+        return [late] if self.ran_out_of_time else []
+
     def run(
         self,
         legs: Sequence[Leg],
@@ -162,7 +167,7 @@ class _Round:
             stack = list(takewhile(self._shelf.claim, stack))
         for member in stack:  # here, so that it is measured once and not in every lane
             runner.monitor.progress(runner.progress)
-            runner.study.scaling(member.fold, member.trial.architecture)
+            runner.study.scaling(member.fold, member.trial)
         if stack:
             fork = lanes.CAN_FORK and not runner.on_gpu  # CUDA does not survive one
             self._running[lanes.Lane(partial(runner.train_stack, stack, deadline), fork)] = stack

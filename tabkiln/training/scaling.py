@@ -6,7 +6,7 @@ from torch import Tensor
 
 from tabkiln.model.network import Architecture, Polynomial, Scaling, Slots
 from tabkiln.model.target import Quantity
-from tabkiln.tables.encoding import Floats
+from tabkiln.tables.table import Floats
 from tabkiln.training.examples import Examples, Rows
 
 _BLOCK_CELLS = 4_000_000

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tabkiln.model.readout import Readout
-from tabkiln.tables.encoding import Floats
+from tabkiln.tables.table import Floats
 from tabkiln.training.readouts import Calibration, fit_readout, pool, score_readout
 from tabkiln.training.records import Result, mean, spread
 from tabkiln.training.report import CrossValidated

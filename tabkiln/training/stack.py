@@ -1,14 +1,14 @@
 """The training step, taken by every member of a stack at once."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from tabkiln.model.layers import Tape
 from tabkiln.model.network import CHUNK_ROWS, Network, Scaling
-from tabkiln.training.examples import Batch, Examples
+from tabkiln.training.examples import Batch
 from tabkiln.training.optimizer import Optimizer, Scalar
 from tabkiln.training.trials import Trial
 
@@ -16,6 +16,10 @@ State = dict[str, Tensor]  # each with the members along its first axis
 
 _AVERAGE_EVERY = 4  # steps
 _AVERAGE_OVER = 0.03  # of all the steps
+
+
+class Source(Protocol):
+    def batch(self, rows: Tensor) -> Batch: ...
 
 
 class Clock(NamedTuple):
@@ -37,7 +41,7 @@ class Stack:
     chunk_rows = CHUNK_ROWS
 
     def __init__(
-        self, examples: Examples, trials: Sequence[Trial], scaling: Scaling, state: State
+        self, examples: Source, trials: Sequence[Trial], scaling: Scaling, state: State
     ) -> None:
         self.examples = examples
         self.trial = trials[0]
@@ -66,6 +70,8 @@ class Stack:
         batch = self.examples.batch(rows)
         tape = Tape(self._gradients)
         outputs = self.network.forward(batch.numbers, batch.codes, tape, self.dropout)
+        if batch.offsets is not None:
+            outputs += batch.offsets
         losses, slopes = self.loss(outputs, batch)
         self.loss_sums += losses.mul_(batch.weights).sum((1, 2))
         tape.backward(slopes.mul_(batch.weights / rows.shape[1]))

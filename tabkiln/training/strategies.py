@@ -73,10 +73,10 @@ def explore(spec: TrainSpec, runner: Runner, progress: float) -> Finalists:
     trials = [settle(params, examples, number) for number, params in enumerate(points, start=1)]
     if spec.search and spec.search.method == "halving":
         return Finalists(_halve(trials, runner, progress), blended=False)
-    return Finalists(_run_whole(trials, runner, progress), blended=False)
+    return Finalists(run_whole(trials, runner, progress), blended=False)
 
 
-def _run_whole(
+def run_whole(
     trials: list[Trial], runner: Runner, progress: float, first: bool = True
 ) -> list[Result]:
     legs = [Leg(trial, runner.study.folds, trial.epochs) for trial in trials]
@@ -87,12 +87,12 @@ def _blend(spec: TrainSpec, runner: Runner, progress: float) -> list[Result]:
     examples, variants = runner.study.examples, _VARIANTS[spec.effort]
     trials = [v.trial(spec.params, examples, number) for number, v in enumerate(variants, start=1)]
     if spec.effort == "default":
-        return _run_whole(trials, runner, progress)
-    results = _run_whole(trials, runner, progress / 2)
+        return run_whole(trials, runner, progress)
+    results = run_whole(trials, runner, progress / 2)
     leaders = sorted(results, key=lambda result: result.rank(runner.study.metric.sign))[:2]
     grown = [replace(variants[leader.trial.number - 1], growth=2) for leader in leaders]
     trials = [v.trial(spec.params, examples, n) for n, v in enumerate(grown, len(variants) + 1)]
-    return results + _run_whole(trials, runner, progress, first=False)
+    return results + run_whole(trials, runner, progress, first=False)
 
 
 def _halve(trials: list[Trial], runner: Runner, progress: float) -> list[Result]:

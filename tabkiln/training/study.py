@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tabkiln.errors import InvalidInputError
-from tabkiln.model.network import Architecture, Scaling
+from tabkiln.model.network import Scaling
 from tabkiln.training.examples import Examples
 from tabkiln.training.folds import Fold
 from tabkiln.training.metrics import Metric
@@ -92,7 +92,10 @@ class Study:
     def examples_on_device(self) -> Examples:
         return self.examples.to(self.device)
 
-    def scaling(self, fold: Fold, architecture: Architecture) -> Scaling:
+    def scaling(self, fold: Fold, trial: Trial) -> Scaling:
+        if trial.origin:
+            return trial.origin.scaling.member(fold.number % len(trial.origin.weights))
+        architecture = trial.architecture
         key = (fold, architecture.degree, architecture.embedding is None)
         if key not in self._scalings:
             self._scalings[key] = fit_scaling(self.examples, fold.train, architecture)

@@ -12,10 +12,11 @@ import polars as pl
 import torch
 
 from tabkiln.errors import DivergedError
-from tabkiln.model.model import Model
+from tabkiln.model.model import Brief, Model
 from tabkiln.model.network import Network, Scaling
+from tabkiln.model.readout import Readout
 from tabkiln.model.target import Classes
-from tabkiln.specs import Label, TrainSpec
+from tabkiln.specs import Label, Params, TrainSpec
 from tabkiln.tables.table import Table
 from tabkiln.training import folds
 from tabkiln.training.baselines import run_references
@@ -56,7 +57,6 @@ def train(
     runner.deadline = start + seconds
     served = _refit(runner, choice) if _wants_refit(spec, best.trial.family) else choice.results
     examples = study.examples
-    networks = [_network(runner, result.leg) for result in served]
     positive, factors = study.metric.positive, choice.readout.class_factors
     report = Report(
         task=problem.task,
@@ -76,7 +76,10 @@ def train(
         left_out=[LeftOut(column=name, reason=why) for name, why in problem.left_out.items()],
         warnings=examples.warnings + leak_warnings(examples) + _warnings(runner, served[0], spec),
     )
-    return Model(examples.encoder, examples.target, networks, choice.readout), report
+    brief = Brief(
+        metric=problem.metric, positive=positive, cv=spec.cv, weight_column=spec.weight_column
+    )
+    return assemble(runner, served, choice.readout, brief), report
 
 
 def help_train(
@@ -89,7 +92,7 @@ def help_train(
         explore(problem.spec, runner, progress=1)
 
 
-class _Watched(Table):
+class Watched(Table):
     """Gives the monitor a chance to cancel while a large table is read."""
 
     def __init__(self, table: Table, monitor: Monitor) -> None:
@@ -104,11 +107,12 @@ class _Watched(Table):
 
 
 def _study(problem: Problem, table: Table, monitor: Monitor, hardware: Hardware) -> Study:
-    table = _Watched(table, monitor)
+    table = Watched(table, monitor)
     examples = prepare(problem, table)
-    metric = Metric(problem.metric, _positive_class(problem.spec, examples))
-    split = tuple(folds.split(problem, examples, table))
-    return Study(examples, split, metric, problem.spec.seed, hardware.device)
+    spec = problem.spec
+    metric = Metric(problem.metric, _positive_class(spec, examples))
+    split = folds.split(spec.cv, spec.seed, examples, table, problem.columns, spec.effort)
+    return Study(examples, tuple(split), metric, spec.seed, hardware.device)
 
 
 def _positive_class(spec: TrainSpec, examples: Examples) -> int | None:
@@ -141,11 +145,15 @@ def _refit(runner: Runner, choice: Choice) -> list[Result]:
     return refitted if sum(is_whole) == len(legs) else choice.results
 
 
-def _network(runner: Runner, leg: Leg) -> Network:
-    architecture = leg.trial.architecture
-    weights = torch.stack([runner.shelf.get(member).tensors["kept"] for member in leg.members])
-    scaling = Scaling.join([runner.study.scaling(fold, architecture) for fold in leg.folds])
-    return Network(architecture, weights, scaling)
+def assemble(runner: Runner, served: Sequence[Result], readout: Readout, brief: Brief) -> Model:
+    study, networks = runner.study, []
+    for leg in (result.leg for result in served):
+        weights = torch.stack([runner.shelf.get(member).tensors["kept"] for member in leg.members])
+        scaling = Scaling.join([study.scaling(fold, leg.trial) for fold in leg.folds])
+        networks.append(Network(leg.trial.architecture, weights, scaling))
+    params = [Params.model_construct(**result.trial.params) for result in served]
+    brief = brief.model_copy(update={"params": params})
+    return Model(study.examples.encoder, study.examples.target, networks, readout, brief)
 
 
 def _convergence(served: Result) -> Convergence | None:
@@ -157,9 +165,7 @@ def _convergence(served: Result) -> Convergence | None:
 
 
 def _warnings(runner: Runner, served: Result, spec: TrainSpec) -> list[str]:
-    warnings = []
-    if runner.ran_out_of_time:
-        warnings.append("The time_limit was reached, and this is the best model so far.")
+    warnings = runner.warnings
     if _wants_refit(spec, served.trial.family) and len(served.records) > 1:
         warnings.append("Training on all rows did not finish, so the fold networks are served.")
     if (convergence := _convergence(served)) and not convergence.converged:

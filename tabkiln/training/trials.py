@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabkiln.model.network import Architecture
+from tabkiln.model.network import Architecture, Network
 from tabkiln.specs import Activation, OptimizerName
 
 # How many times as fast as the dense layers these parts of the tuned input stage learn, and whether
@@ -43,6 +43,8 @@ class Trial:
     # Trials of one stream start from the same weights and see the same batches, so that a search
     # compares parameters and not luck. Trials that will be blended each have their own.
     stream: int = field(kw_only=True, default=0)
+    origin: Network | None = field(kw_only=True, default=None)  # whose members it goes on from
+    beta1: float = field(kw_only=True, default=0.9)
 
     @property
     def params(self) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Stored models brought to life in one process: kept up to date, served, and taught."""

@@ -1,0 +1,112 @@
+"""One process's copy of an online version: its newest snapshot, and the lessons logged since."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection
+
+from tabkiln.errors import UnreadableModelError
+from tabkiln.model.model import Model
+from tabkiln.online import snapshots
+from tabkiln.online.learner import Learner, Outcome
+from tabkiln.online.lessons import Lesson
+from tabkiln.online.model import OnlineModel
+from tabkiln.storage import log
+from tabkiln.storage.database import Database
+from tabkiln.storage.registry import Head, VersionKey
+
+_REPLAY_SECONDS = 0.5  # of learning between snapshots, which is what a restart has to repeat
+_GROWTH, _LEAST_ROWS = 1.25, 250  # a young version gets more, so that there are some to go back to
+
+
+class Pupil:
+    """A learner, and how much of its work is in no snapshot."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
+        self.saved_step = learner.model.step
+        self.learned_at = time.monotonic()
+        self._unsaved_seconds = 0.0
+
+    @property
+    def model(self) -> OnlineModel:
+        return self.learner.model
+
+    @property
+    def needs_snapshot(self) -> bool:
+        has_grown = self.model.step >= _GROWTH * self.saved_step + _LEAST_ROWS
+        return has_grown or self._unsaved_seconds > _REPLAY_SECONDS
+
+    def learn(self, lesson: Lesson, pause: Callable[[], None] = lambda: None) -> Outcome:
+        start = time.thread_time()
+        outcome = self.learner.learn(lesson, pause)
+        self._unsaved_seconds += time.thread_time() - start
+        self.learned_at = time.monotonic()
+        return outcome
+
+    def save(self, connection: Connection, key: VersionKey) -> None:
+        log.add_snapshot(connection, key, self.model.step, snapshots.dump(self.learner))
+        self.saved_step, self._unsaved_seconds = self.model.step, 0.0
+
+
+class Replica:
+    def __init__(self, key: VersionKey, parent: Model | None) -> None:
+        self._key, self._parent = key, parent
+        self._lock = threading.Lock()
+        self._pupil: Pupil | None = None
+        self._served: OnlineModel | None = None  # never ahead of what has been committed
+
+    def model(self, connection: Connection, head: Head) -> OnlineModel:
+        """The model at the head's step, or a later one."""
+        while (served := self._served) is None or served.step < head.step:
+            with self.pupil(connection, head):
+                pass
+        return served
+
+    @contextmanager
+    def pupil(self, connection: Connection, head: Head) -> Iterator[Pupil]:
+        """Up to date, and lent to one thread. What it learns must be committed within the block."""
+        with self._lock:
+            pupil, self._pupil = self._pupil, None  # so that any failure discards it
+            pupil = self._caught_up(connection, head, pupil)
+            self._serve(pupil)
+            yield pupil
+            self._serve(pupil)
+            self._pupil = pupil
+
+    def save_if_idle(self, database: Database, seconds: float) -> None:
+        with self._lock:
+            pupil = self._pupil
+            is_unsaved = pupil and pupil.model.step > pupil.saved_step
+            if pupil and is_unsaved and time.monotonic() - pupil.learned_at >= seconds:
+                with database.write() as connection:
+                    pupil.save(connection, self._key)
+
+    def _serve(self, pupil: Pupil) -> None:
+        if self._served is None or self._served.step < pupil.model.step:
+            self._served = pupil.model.frozen()
+
+    def _caught_up(self, connection: Connection, head: Head, pupil: Pupil | None) -> Pupil:
+        # Another process's snapshot is preferred, which ends any difference in their rounding.
+        if pupil is None or pupil.saved_step < (head.snapshot or 0):
+            pupil = self._load(connection)
+        while not self._replay(connection, pupil, head.step):
+            tried, pupil = pupil, self._load(connection)  # the log has been trimmed meanwhile
+            if pupil.saved_step <= tried.saved_step:
+                raise UnreadableModelError(f"The log of {self._key} has a gap.")
+        return pupil
+
+    def _load(self, connection: Connection) -> Pupil:
+        return Pupil(snapshots.load(log.fetch_snapshot(connection, self._key), self._parent))
+
+    def _replay(self, connection: Connection, pupil: Pupil, step: int) -> bool:
+        if pupil.model.step < step:
+            for start, entry in log.since(connection, self._key, pupil.model.step):
+                if start != pupil.model.step:
+                    break
+                lesson = Lesson.load(entry)
+                pupil.learner.make_room(lesson.news)
+                pupil.learn(lesson)
+        return pupil.model.step >= step

@@ -1,0 +1,299 @@
+"""Updates that are learned one after another, and then committed together.
+
+Learning comes first, so the log only ever holds lessons that are known to work, and each reply is
+committed with its effect. The model's turn is held throughout, but not the database's write lock.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import Connection
+
+from tabkiln.errors import BadRowError, ConflictError, NotFoundError, TabkilnError, quoted
+from tabkiln.live import notes, versions
+from tabkiln.live.catalog import Catalog
+from tabkiln.live.notes import Note
+from tabkiln.live.replica import Pupil, Replica
+from tabkiln.live.updates import Receipt, Update
+from tabkiln.model.stored import Stored
+from tabkiln.model.target import Classes, label_text
+from tabkiln.online import snapshots
+from tabkiln.online.forecasts import Forecast
+from tabkiln.online.learner import BLOCK_ROWS, Learner
+from tabkiln.online.lessons import Lesson
+from tabkiln.online.scores import Period, Scoreboard
+from tabkiln.specs import LateLabel
+from tabkiln.storage import log, registry, remembered, replies, scoreboards, streams
+from tabkiln.storage.database import Database
+from tabkiln.storage.registry import Head, VersionKey
+from tabkiln.storage.replies import Claim, KeyReusedError
+from tabkiln.storage.streams import Position
+from tabkiln.tables.table import Floats, Record, RecordTable
+
+_NEW = 0  # stands for the number of the version that this sitting will add
+
+
+class _OvertakenError(Exception):
+    """Something that was read without the write lock has changed since."""
+
+
+def teach(
+    database: Database,
+    catalog: Catalog,
+    reference: str,
+    updates: Sequence[Update],
+    pause: Callable[[], None],
+) -> list[Receipt | TabkilnError]:
+    """Each update is accepted or refused whole. Those accepted are on disk when this returns."""
+    while True:
+        try:
+            with database.turn(registry.name_in(reference)) as connection:
+                head = registry.resolve(connection, reference)
+                entry = catalog.entry(connection, head)
+                with (
+                    entry.pupil(connection, head)
+                    if isinstance(entry, Replica)
+                    else nullcontext(Pupil(Learner.start(entry.encoder, entry.target, entry)))
+                ) as pupil:
+                    sitting = _Sitting(connection, reference, head, pupil, pause)
+                    outcomes = [sitting.take(update) for update in updates]
+                    sitting.commit(database)
+                    return outcomes
+        except _OvertakenError:
+            continue
+
+
+@dataclass
+class _Changes:
+    lessons: dict[int, Stored] = field(default_factory=dict)
+    boards: dict[int, Scoreboard | None] = field(default_factory=dict)
+    periods: dict[int, list[Period]] = field(default_factory=lambda: defaultdict(list))
+    positions: dict[str, Position] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    replies: dict[str, tuple[Claim, Receipt]] = field(default_factory=dict)
+    receipts: list[Receipt] = field(default_factory=list)
+    has_new_classes: bool = False
+
+
+class _Sitting:
+    def __init__(
+        self,
+        connection: Connection,
+        reference: str,
+        head: Head,
+        pupil: Pupil,
+        pause: Callable[[], None],
+    ) -> None:
+        self._connection, self._reference, self._head = connection, reference, head
+        self._pupil, self._pause, self._name = pupil, pause, head.key.name
+        self._version = head.key.version if head.is_online else _NEW
+        self._first = None if head.is_online else snapshots.dump(pupil.learner)
+        self._changes = _Changes()
+
+    def take(self, update: Update) -> Receipt | TabkilnError:
+        """An update is refused, if at all, before it has changed anything."""
+        try:
+            if update.claim and (first := self._first_receipt(update.claim)):
+                return first
+            self._check_open()
+            receipt = self._take_labels(update) if update.labels else self._take_rows(update)
+        except TabkilnError as error:
+            return error
+        self._changes.receipts.append(receipt)
+        if update.claim:
+            self._changes.replies[update.claim.key] = update.claim, receipt
+        return receipt
+
+    def _first_receipt(self, claim: Claim) -> Receipt | None:
+        if earlier := self._changes.replies.get(claim.key):
+            claim.require_same(earlier[0].fingerprint)
+            return earlier[1]
+        body = replies.find(self._connection, claim)
+        return None if body is None else Receipt.model_validate_json(body)
+
+    def _check_open(self) -> None:
+        head = self._head
+        if head.frozen:
+            raise ConflictError(f"The alias {quoted(head.alias)} is frozen, and takes no updates.")
+        if not head.is_online and isinstance(head.selector, int):
+            raise ConflictError(
+                f"{head.key} was made by a job and never changes. Send updates through an alias."
+            )
+
+    def _take_rows(self, update: Update) -> Receipt:
+        skipped = self._already_learned(update)
+        receipt = self._receipt(self._version)
+        if rows := update.rows[skipped:]:
+            lags = np.arange(len(rows)) % (BLOCK_ROWS if update.is_flowing else len(rows))
+            try:
+                lesson = self._read(rows, lags, update.new_classes)
+            except BadRowError as error:
+                raise BadRowError(error.row + skipped, error.cause) from None
+            tallies, alarms = self._predict_and_learn(lesson)
+            self._score(self._version, tallies, alarms)
+            receipt = self._receipt(self._version, tallies, alarms)
+        if update.stream is not None:
+            positions = self._changes.positions
+            if rows:
+                positions[update.stream] = Position(
+                    update.offset + len(update), *update.digests[-1:]
+                )
+            receipt.offset = positions[update.stream].rows
+        return receipt
+
+    def _already_learned(self, update: Update) -> int:
+        if (stream := update.stream) is None:
+            return 0
+        positions = self._changes.positions
+        if stream not in positions:
+            positions[stream] = streams.position(self._connection, self._name, stream)
+        rows, digest = positions[stream]
+        if (skipped := rows - update.offset) < 0:
+            raise ConflictError(
+                f"The stream {quoted(stream)} has {rows} rows, so an offset of {update.offset} "
+                f"would leave a gap. Resume from {rows}."
+            )
+        if 0 < skipped <= len(update.digests) and update.digests[skipped - 1] != digest:
+            raise KeyReusedError
+        return skipped
+
+    def _predict_and_learn(self, lesson: Lesson) -> tuple[Floats, NDArray[np.bool_]]:
+        model = self._pupil.model
+        known = np.concatenate([np.array([model.last_label], float), lesson.truth])
+        last_labels = known[np.arange(len(lesson.lags)) - lesson.lags]
+        # The learner itself predicts only a block at a time.
+        whole = model.blend(lesson.rows) if lesson.lags[-1] >= BLOCK_ROWS else None
+        outcome = self._pupil.learn(lesson, self._pause)
+        blended = outcome.blended if whole is None else whole
+        forecast = Forecast.online(model, lesson.rows, blended, last_labels)
+        return forecast.tallies(model.target, lesson.truth), outcome.alarms
+
+    def _take_labels(self, update: Update) -> Receipt:
+        waiting = self._waiting(update.labels)
+        if not waiting:
+            return self._receipt(self._version)
+        model = self._pupil.model
+        rows = [w.note.row | {model.target.name: w.late.label} for w in waiting]
+        lags = np.array([max(0, model.step + i - w.note.step) for i, w in enumerate(waiting)])
+        try:
+            runs = [list(run) for _, run in groupby(waiting, lambda w: (w.version, w.note.target))]
+            scored = [
+                notes.score([w.note for w in run], [w.late.label for w in run]) for run in runs
+            ]
+            lesson = self._read(rows, lags, update.new_classes)
+        except BadRowError as error:
+            raise BadRowError(waiting[error.row - 1].place, error.cause) from None
+        alarms = self._pupil.learn(lesson, self._pause).alarms
+        ends = np.cumsum([len(run) for run in runs])
+        for run, tallies, own in zip(runs, scored, np.split(alarms, ends[:-1]), strict=True):
+            self._score(run[0].version, tallies, own)
+        self._changes.labels |= {w.late.id: w.text for w in waiting}
+        return self._receipt(waiting[-1].version, np.concatenate(scored), alarms)
+
+    def _waiting(self, labels: Sequence[LateLabel]) -> list["_Waiting"]:
+        """The labels that have not come before."""
+        found = remembered.find(self._connection, self._name, [late.id for late in labels])
+        given, waiting = dict(self._changes.labels), []
+        for place, late in enumerate(labels, start=1):
+            if (entry := found.get(late.id)) is None:
+                raise NotFoundError(
+                    f"Row {place}: no remembered prediction of {quoted(self._name)} has the id "
+                    f"{quoted(late.id)}. It may have expired."
+                )
+            text, earlier = repr(label_text(late.label)), given.get(late.id, entry.label)
+            if earlier is None and entry.note:
+                note = Note.model_validate_json(entry.note)
+                waiting.append(_Waiting(place, late, text, entry.version, note))
+            elif earlier != text:
+                raise ConflictError(f"Row {place}: {quoted(late.id)} already has another label.")
+            given[late.id] = text
+        return waiting
+
+    def _read(self, rows: Sequence[Record], lags: NDArray[np.int64], new_classes: bool) -> Lesson:
+        """Past this, the update is accepted."""
+        model = self._pupil.model
+        lesson = Lesson.read(model, RecordTable(rows), lags, new_classes)
+        self._changes.lessons[model.step] = lesson.dump()
+        self._changes.has_new_classes |= bool(lesson.news.classes)
+        self._pupil.learner.make_room(lesson.news)
+        return lesson
+
+    def _board(self, version: int) -> Scoreboard | None:
+        boards = self._changes.boards
+        if version not in boards:
+            key = VersionKey(self._name, version)
+            boards[version] = scoreboards.read(self._connection, key) if version else Scoreboard()
+        return boards[version]
+
+    def _score(self, version: int, tallies: Floats, alarms: NDArray[np.bool_]) -> None:
+        if board := self._board(version):
+            step = self._pupil.model.step if version == self._version else 0
+            self._changes.periods[version] += board.add(tallies, alarms, step)
+
+    def _receipt(
+        self, scored: int, tallies: Floats | None = None, alarms: NDArray[np.bool_] | None = None
+    ) -> Receipt:
+        model = self._pupil.model
+        return Receipt(
+            model=self._name,
+            version=self._head.key.version,
+            step=model.step,
+            learned=0 if tallies is None else len(tallies),
+            loss=None if tallies is None else tallies[:, 0, 1].mean(),
+            metrics=(self._board(scored) or Scoreboard()).total.metrics(model.target.task),
+            drift=alarms is not None and bool(alarms.any()),
+            offset=None,
+        )
+
+    def commit(self, database: Database) -> None:
+        changes = self._changes
+        if not (changes.lessons or changes.replies):
+            return
+        with database.write(self._connection) as connection:
+            if changes.lessons:
+                self._write_lessons(self._start_version() if self._first else self._head.key)
+            for claim, receipt in changes.replies.values():
+                if not replies.add(connection, claim, receipt.model_dump_json()):
+                    raise _OvertakenError
+
+    def _start_version(self) -> VersionKey:
+        registry.lock(self._connection, self._name)
+        if self._first is None or registry.resolve(self._connection, self._reference) != self._head:
+            raise _OvertakenError
+        key = versions.branch(self._connection, self._head, self._pupil.model, self._first, 0)
+        for receipt in self._changes.receipts:
+            receipt.version = key.version
+        return key
+
+    def _write_lessons(self, key: VersionKey) -> None:
+        connection, changes, model = self._connection, self._changes, self._pupil.model
+        own = self._board(self._version) or Scoreboard()
+        learned = model.step - self._head.step
+        if not scoreboards.write(connection, key, own, changes.periods[self._version], learned):
+            raise _OvertakenError
+        for version, board in changes.boards.items():
+            if board and version != self._version:
+                other = VersionKey(self._name, version)
+                scoreboards.write(connection, other, board, changes.periods[version], 0)
+        if self._pupil.needs_snapshot:  # which would trim these lessons at once
+            self._pupil.save(connection, key)
+        else:
+            log.append(connection, key, changes.lessons)
+        if changes.has_new_classes and isinstance(model.target, Classes):
+            registry.set_classes(connection, key, model.target.labels)
+        streams.advance(connection, self._name, changes.positions)
+        remembered.settle(connection, changes.labels)
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    place: int
+    late: LateLabel
+    text: str
+    version: int
+    note: Note

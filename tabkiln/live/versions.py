@@ -1,0 +1,70 @@
+"""How an online version begins: from nothing, from a trained version, or from a snapshot."""
+
+from sqlalchemy import Connection
+
+from tabkiln.errors import ConflictError, InvalidInputError, quoted
+from tabkiln.live.catalog import trained_model
+from tabkiln.model.stored import Stored
+from tabkiln.model.target import Classes, Quantity, label_text
+from tabkiln.online import snapshots
+from tabkiln.online.learner import Learner
+from tabkiln.online.model import OnlineModel
+from tabkiln.specs import BlankModel
+from tabkiln.storage import log, registry
+from tabkiln.storage.registry import Head, Summary, VersionKey
+from tabkiln.tables.encoding import Encoder
+
+
+def create(connection: Connection, spec: BlankModel) -> VersionKey:
+    if spec.classes is None:
+        target: Classes | Quantity = Quantity(name=spec.target)
+    else:
+        texts = [label_text(label) for label in spec.classes]
+        if len(set(texts)) < len(texts) or not all(text and text == text.strip() for text in texts):
+            raise InvalidInputError(
+                "classes: each must differ, with no empty text or outer spaces."
+            )
+        target = Classes(name=spec.target, labels=spec.classes)
+    learner = Learner.start(Encoder.unfitted(spec.features), target)
+    summary = Summary.of(learner.model.encoder, target, kind="online")
+    key = registry.register(connection, spec.name, summary, None)
+    # Checked after the version is added, which is what makes rivals for the name take turns.
+    if registry.resolve(connection, spec.name).key != key:
+        raise ConflictError(f"There is already a model named {quoted(spec.name)}.")
+    log.add_snapshot(connection, key, 0, snapshots.dump(learner))
+    return key
+
+
+def branch(
+    connection: Connection, head: Head, model: OnlineModel, snapshot: Stored, step: int
+) -> VersionKey:
+    """Add an online version that goes on from the head's, and move the head's alias to it."""
+    summary = Summary.of(model.encoder, model.target, kind="online", parent=head.key.version)
+    trained = registry.fetch(connection, head.key)
+    key = registry.register(connection, head.key.name, summary, trained, step=step)
+    log.add_snapshot(connection, key, step, snapshot)
+    if head.alias:
+        registry.set_alias(connection, key, head.alias)
+    return key
+
+
+def restore(connection: Connection, reference: str, step: int, freeze: bool) -> VersionKey:
+    """Go back to a snapshot as a new version, so that going back loses nothing."""
+    registry.lock(connection, registry.name_in(reference))
+    head = require_online(registry.resolve(connection, reference))
+    if freeze and not head.alias:
+        raise InvalidInputError("frozen: only an alias can be frozen, and the reference has none.")
+    snapshot = log.fetch_snapshot(connection, head.key, step)
+    model = snapshots.load(snapshot, trained_model(connection, head.key)).model
+    key = branch(connection, head, model, snapshot, step)
+    if freeze and head.alias:
+        registry.set_alias(connection, key, head.alias, frozen=True)
+    return key
+
+
+def require_online(head: Head) -> Head:
+    if not head.is_online:
+        raise ConflictError(
+            f"{head.key} was made by a job, and only online versions have snapshots."
+        )
+    return head

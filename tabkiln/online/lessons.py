@@ -1,0 +1,101 @@
+"""A lesson is a batch of labelled rows that has been checked and encoded: one entry of the log.
+
+Nothing is left to parse or refuse when it is replayed, and the parent need not run again.
+"""
+
+from dataclasses import dataclass
+from itertools import compress
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tabkiln.errors import BadRowError, quoted
+from tabkiln.model import stored
+from tabkiln.model.target import Classes, Quantity
+from tabkiln.online.model import OnlineModel, Rows
+from tabkiln.specs import MAX_CLASSES, Label
+from tabkiln.tables.encoding import Encoded
+from tabkiln.tables.levels import Level, distinct
+from tabkiln.tables.table import Floats, RecordTable
+
+MOST_NEW_LEVELS = 1000  # in each column
+_LONGEST_NAME = 1000  # of a new level or class
+
+
+class News(stored.Description):
+    """What the model must make room for."""
+
+    levels: dict[str, list[Level]]
+    classes: list[Label]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    news: News
+    rows: Rows
+    truth: Floats  # places among the classes, or values in the target's own units
+    # For each row, how many earlier rows had no label yet when it was predicted.
+    lags: NDArray[np.int64]
+
+    @classmethod
+    def read(
+        cls, model: OnlineModel, table: RecordTable, lags: NDArray[np.int64], new_classes: bool
+    ) -> Self:
+        """Refuses the whole table if it refuses any row."""
+        target = model.target
+        table.require([target.name])
+        classes: list[Label] = []
+        if isinstance(target, Classes):
+            classes, truth = _read_classes(target, table, new_classes)
+        else:
+            truth = _read_values(target, table)
+        encoded = model.encoder.encode(table, np.float64)
+        if levels := _new_levels(model, encoded):
+            encoded = model.encoder.with_levels(levels).encode(table, np.float64)
+        return cls(News(levels=levels, classes=classes), model.rows(encoded), truth, lags)
+
+    def dump(self) -> stored.Stored:
+        return stored.pack(self.news, vars(self.rows) | {"truth": self.truth, "lags": self.lags})
+
+    @classmethod
+    def load(cls, entry: stored.Stored) -> Self:
+        news, arrays = stored.unpack(entry, News)
+        return cls(news, Rows(arrays["numbers"], arrays["codes"]), arrays["truth"], arrays["lags"])
+
+
+def _new_levels(model: OnlineModel, encoded: Encoded) -> dict[str, list[Level]]:
+    new = {}
+    for place, column in enumerate(model.encoder.categories):
+        trained = len(model.parent.encoder.categories[place].levels) if model.parent else 0
+        room = trained + MOST_NEW_LEVELS - len(column.levels)
+        unseen = encoded.unseen.get(column.name, ())
+        if levels := [level for level in unseen if len(level or "") <= _LONGEST_NAME][:room]:
+            new[column.name] = levels
+    return new
+
+
+def _read_classes(target: Classes, table: RecordTable, may_add: bool) -> tuple[list[Label], Floats]:
+    truth = target.truth(table)
+    if not (unknown := np.isnan(truth)).any():
+        return [], truth
+    texts = next(table.texts([target.name]))
+    new: list[Label] = []
+    for text in distinct(compress(texts, unknown)):
+        row = texts.index(text)
+        label = table.records[row][target.name]
+        if text is None or label in (np.inf, -np.inf):
+            raise BadRowError(row + 1, f" has no {quoted(target.name)} to learn.")
+        if not may_add or target.outputs + len(new) >= MAX_CLASSES or len(text) > _LONGEST_NAME:
+            raise target.refusal(row + 1, text, may_add)
+        new.append(text if isinstance(label, str) else label)
+    return new, target.with_labels(new).truth(table)
+
+
+def _read_values(target: Quantity, table: RecordTable) -> Floats:
+    truth = target.truth(table)
+    if len(bad := np.flatnonzero(~(truth > target.floor))):
+        above = f" above {target.floor:g}, for its logarithm" if target.transform else ""
+        cause = f"needs a finite number{above}."
+        raise BadRowError(int(bad[0]) + 1, f", column {quoted(target.name)}: the target {cause}")
+    return truth

@@ -1,0 +1,175 @@
+"""What an online version serves: its trained parent, if it has one, and what the stream taught.
+
+Six opinions are mixed: the parent's, two small networks', and three of the neighbours'. One network
+learns the target from the latest rows. The other has a longer memory, and learns what to add to the
+parent. The mix takes over from the parent only as far as it has proved better.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tabkiln.model.model import Model, Prediction
+from tabkiln.model.network import CHUNK_ROWS, Network
+from tabkiln.model.readout import Readout
+from tabkiln.model.target import Classes, Target
+from tabkiln.online.mixer import Mixer
+from tabkiln.online.neighbours import Keys, Neighbours
+from tabkiln.tables.encoding import Encoded, Encoder
+from tabkiln.tables.levels import UNKNOWN
+from tabkiln.tables.table import Floats, Table
+
+FURTHEST = (
+    8.0  # spreads from the target's center, past which a value is learned as if it were there
+)
+_LEAST_PROBABILITY = 1e-4  # so that no certainty of the parent's is too deep to unlearn
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Encoded rows. The parent's answers are the last columns of `numbers`."""
+
+    numbers: Floats
+    codes: NDArray[np.int32]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: slice) -> "Rows":
+        return Rows(self.numbers[rows], self.codes[rows])
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """Arrays end in (outputs, rows), and hold logits or standardised values."""
+
+    keys: Keys
+    opinions: Floats
+    mixed: Floats
+
+
+@dataclass
+class OnlineModel:
+    """Learning changes the network's weights in place, and only ever replaces the other fields."""
+
+    encoder: Encoder
+    target: Target
+    parent: Model | None
+    network: Network
+    neighbours: Neighbours
+    mixer: Mixer
+    errors: Floats  # the latest absolute errors of a regression, in the target's network units
+    center: float = 0.0  # of those units
+    spread: float = 1.0
+    evidence: float = 0.0  # the log-odds that the mix is better than the parent
+    last_label: float | None = None
+    step: int = 0
+
+    def frozen(self) -> Self:
+        return replace(self, network=self.network.clone())
+
+    def predict(self, table: Table, interval: float | None = None) -> Prediction:
+        encoded = self.encoder.encode(table, np.float64)
+        return self.read_out(self.blend(self.rows(encoded)), interval, encoded.warnings)
+
+    def read_out(self, blended: Floats, interval: float | None, warnings: list[str]) -> Prediction:
+        if self.parent is None and not self.step:
+            warnings = ["The model has learned nothing yet."]
+        readout = self.readout
+        if interval is not None:
+            readout = Readout(shares=[1], errors=np.sort(self.errors).tolist() or [0])
+        return Prediction.read_out(self.target, readout, blended, interval, warnings)
+
+    @property
+    def readout(self) -> Readout:
+        """Classes are picked as the parent picks them."""
+        factors = self.parent and self.parent.readout.class_factors
+        return Readout(shares=[1], class_factors=self._for_each_class(factors) if factors else None)
+
+    def rows(self, encoded: Encoded) -> Rows:
+        if self.parent is None:
+            return Rows(encoded.numbers.astype(float, copy=False), encoded.codes)
+        counts = [len(column.levels) for column in self.parent.encoder.categories]
+        known = np.where(encoded.codes < counts, encoded.codes, np.int32(UNKNOWN))
+        answers = self.parent.blend(encoded.numbers.astype(np.float32), known)
+        if isinstance(self.target, Classes):
+            answers = np.log(self._tilted(answers, -1) + _LEAST_PROBABILITY)
+        return Rows(np.column_stack([encoded.numbers, answers]), encoded.codes)
+
+    def blend(self, rows: Rows) -> Floats:
+        """Probabilities (rows, classes), or values in the target's network units."""
+        chunks = [rows[start : start + CHUNK_ROWS] for start in range(0, len(rows), CHUNK_ROWS)]
+        return np.concatenate(
+            [self.serve(self.inherited(c), self.own(self.judge(c).mixed)) for c in chunks]
+        )
+
+    def judge(self, rows: Rows, lags: NDArray[np.int64] | None = None) -> Judgement:
+        features = self.network.features(
+            torch.from_numpy(rows.numbers[None]), torch.from_numpy(self.slots(rows.codes)[None])
+        )
+        keys = np.ascontiguousarray(features.numpy()[-1].T)
+        opinions = np.concatenate(
+            [
+                self.base(rows.numbers)[None],
+                self.network.outputs(features).numpy(),
+                self.neighbours.opinions(keys, lags),
+            ]
+        )
+        return Judgement(keys, opinions, self.mixer.mix(opinions))
+
+    def slots(self, codes: NDArray[np.int32]) -> NDArray[np.int32]:
+        """Levels share vectors where a column has more of them than the network has room for."""
+        return np.fmod(codes, np.array(self.network.architecture.levels, np.int32))
+
+    def base(self, numbers: Floats) -> Floats:
+        """The parent's opinion, (outputs, rows)."""
+        answers = numbers[:, self.encoder.width :].T
+        if not isinstance(self.target, Classes):
+            return self.standardised(answers) if len(answers) else np.zeros((1, len(numbers)))
+        base = np.full((self.target.outputs, len(numbers)), math.log(_LEAST_PROBABILITY))
+        base[: len(answers)] = answers
+        return base
+
+    def standardised(self, values: Floats) -> Floats:
+        return np.minimum(np.maximum((values - self.center) / self.spread, -FURTHEST), FURTHEST)
+
+    def own(self, mixed: Floats) -> Floats:
+        """A mix's answers, (outputs, rows): probabilities, or values in network units."""
+        if not isinstance(self.target, Classes):
+            return mixed * self.spread + self.center
+        odds = np.exp(mixed - mixed.max(axis=0))
+        probabilities: Floats = odds / odds.sum(axis=0)
+        return probabilities
+
+    def inherited(self, rows: Rows) -> Floats | None:
+        """The parent's answers, in the same form."""
+        if self.parent is None:
+            return None
+        if not isinstance(self.target, Classes):
+            return rows.numbers[:, self.encoder.width :].T
+        return np.maximum(np.exp(self.base(rows.numbers)) - _LEAST_PROBABILITY, 0)
+
+    def serve(self, inherited: Floats | None, own: Floats) -> Floats:
+        """The parent's answers and the mix's, each as far as it is trusted, in `blend`'s form."""
+        if inherited is not None:
+            own = inherited + (own - inherited) / (1 + math.exp(-self.evidence))
+        return self.as_blend(own)
+
+    def as_blend(self, answers: Floats) -> Floats:
+        return self._tilted(answers.T, 1) if isinstance(self.target, Classes) else answers[0]
+
+    def _tilted(self, probabilities: Floats, power: int) -> Floats:
+        """The stream is learned as it comes, and the parent's class weights are applied after."""
+        if self.parent is None or (weights := self.parent.readout.class_weights) is None:
+            return probabilities
+        factors = np.array(self._for_each_class(weights)[: probabilities.shape[1]])
+        odds: Floats = probabilities * factors**power
+        odds /= odds.sum(axis=1, keepdims=True)
+        return odds
+
+    def _for_each_class(self, factors: list[float]) -> list[float]:
+        return factors + [sum(factors) / len(factors)] * (self.target.outputs - len(factors))

@@ -1,0 +1,245 @@
+"""Trains on from a model's weights, and compares the old and the new on rows that neither saw."""
+
+import json
+import math
+import time
+from dataclasses import replace
+from itertools import compress
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from pydantic import BaseModel, Field
+
+from tabkiln.errors import BadRowError, DivergedError, InvalidInputError, quoted
+from tabkiln.model.growth import carry_over, places
+from tabkiln.model.model import Model, Prediction
+from tabkiln.model.network import Network
+from tabkiln.model.readout import Readout
+from tabkiln.model.target import Classes, Quantity, Target
+from tabkiln.specs import MAX_CLASSES, CrossValidation, FinetuneSpec, Label, MetricName, Params
+from tabkiln.tables.columns import Column
+from tabkiln.tables.levels import distinct
+from tabkiln.tables.table import FrameTable, Table
+from tabkiln.tables.values import MISSING_MARKS
+from tabkiln.training import folds
+from tabkiln.training.diagnosis import why_diverged
+from tabkiln.training.examples import Examples, gather
+from tabkiln.training.hardware import Hardware
+from tabkiln.training.metrics import USUAL_METRICS, Metric
+from tabkiln.training.recipes import MOST_ONE_HOT, settle
+from tabkiln.training.report import Number
+from tabkiln.training.runner import Monitor, Runner
+from tabkiln.training.scaling import fit_scaling
+from tabkiln.training.selection import Selector
+from tabkiln.training.shelf import Shelf
+from tabkiln.training.strategies import run_whole
+from tabkiln.training.study import Study
+from tabkiln.training.train import Watched, assemble
+from tabkiln.training.trials import Trial
+
+LEAST_ROWS = 10
+_PARTS = 5  # one is held back
+# Factors on the first training's rate: one keeps what was learned, and one can replace it.
+_PACES = (0.1, 1.0)
+_PERCEPTRON_SIZE = 30  # its weights are stored at unit length, which one mistake would swamp
+
+
+class Served(Protocol):
+    """The version to compare with, which may be an online one."""
+
+    @property
+    def target(self) -> Target: ...
+
+    @property
+    def readout(self) -> Readout: ...
+
+    def predict(self, table: Table) -> Prediction: ...
+
+
+class HeldBack(BaseModel):
+    rows: int
+    old: dict[MetricName, Number]
+    new: dict[MetricName, Number]
+
+
+class FinetuneReport(BaseModel):
+    metric: MetricName
+    rows: int = Field(description="That were learned from.")
+    params: dict[str, Any]
+    held_back: HeldBack
+    improved: bool = Field(description="On the held-back rows, by `metric`.")
+    warnings: list[str]
+
+
+def finetune(
+    spec: FinetuneSpec,
+    trained: Model,
+    old: Served,
+    table: FrameTable,
+    columns: dict[str, Column],
+    shelf: Shelf,
+    monitor: Monitor,
+    hardware: Hardware,
+) -> tuple[Model, FinetuneReport]:
+    deadline, brief = time.monotonic() + (spec.time_limit or math.inf), trained.brief
+    everything = _examples(spec, trained, old.target, Watched(table, monitor), columns)
+    cv = brief.cv.within(columns).model_copy(update={"folds": _PARTS})
+    outer = folds.split(cv, spec.seed, everything, table, columns)[-1]
+    examples = everything.subset(outer.train)
+    count = max(2, min(max(_PARTS, len(trained.networks[0].weights)), len(examples) // 2))
+    inner = CrossValidation(folds=count, group_column=cv.group_column)
+    split = tuple(folds.split(inner, spec.seed, examples, table, columns))
+    study = Study(examples, split, Metric(brief.metric, brief.positive), spec.seed, hardware.device)
+    runner = Runner(study, shelf, monitor, hardware.lanes, deadline)
+    model = _train_on(spec, trained, runner)
+
+    rows = outer.validation
+    held_back = table.subset(everything.source_rows[rows])
+    before, after = (
+        _scores(m, held_back, everything.subset(rows), study.metric) for m in (old, model)
+    )
+    improved = study.metric.sign * (after[brief.metric] - before[brief.metric]) < 0
+    warnings = everything.warnings + runner.warnings
+    if not improved:
+        warnings.append("The new version is no better than the old on the held-back rows.")
+    return model, FinetuneReport(
+        metric=brief.metric,
+        rows=len(examples),
+        params=model.brief.params[0].model_dump(),
+        held_back=HeldBack(rows=len(rows), old=before, new=after),
+        improved=improved,
+        warnings=warnings,
+    )
+
+
+def _examples(
+    spec: FinetuneSpec, trained: Model, target: Target, table: Table, columns: dict[str, Column]
+) -> Examples:
+    """The rows, read by the model's own rules, with room for new levels and classes."""
+    if isinstance(target, Classes):
+        target = target.with_labels(_new_classes(target, table, spec.new_classes))
+    elif len(low := np.flatnonzero(target.truth(table) <= target.floor)):
+        cause = f"the target must be above {target.floor:g}, for its logarithm."
+        raise BadRowError(int(low[0]) + 1, f", column {quoted(target.name)}: {cause}")
+    encoder = trained.encoder.with_levels(trained.encoder.encode(table).unseen)
+    weight_column = trained.brief.weight_column if trained.brief.weight_column in columns else None
+    examples = gather(encoder, target, table, weight_column)
+    if len(examples) < LEAST_ROWS:
+        raise InvalidInputError(f"Fine-tuning needs at least {LEAST_ROWS} rows with a target.")
+    if weights := trained.readout.class_weights:
+        more = target.outputs - len(weights)
+        examples = examples.with_class_weights(np.pad(weights, (0, more), mode="mean"))
+    return examples
+
+
+def _new_classes(target: Classes, table: Table, may_add: bool) -> list[Label]:
+    texts = next(table.texts([target.name]))
+    are_text = any(isinstance(label, str) for label in target.labels)
+    unknown = filter(None, distinct(compress(texts, np.isnan(target.truth(table)))))
+    new = [text for text in unknown if are_text or text.lower() not in MISSING_MARKS]
+    if new and not (may_add and target.outputs + len(new) <= MAX_CLASSES):
+        raise target.refusal(texts.index(new[0]) + 1, new[0], may_add)
+    return [text if are_text else _number_if_it_is_one(text) for text in new]
+
+
+def _number_if_it_is_one(text: str) -> Label:
+    try:
+        value = json.loads(text)
+        return value if isinstance(value, int | float) and math.isfinite(value) else text
+    except (ValueError, OverflowError):
+        return text
+
+
+def _train_on(spec: FinetuneSpec, trained: Model, runner: Runner) -> Model:
+    """Every network goes on at each pace, and the pace that validates best is served."""
+    study = runner.study
+    is_fixed = spec.learning_rate or trained.brief.params[0].family == "perceptron"
+    origins = [_origin(network, study.examples) for network in trained.networks]
+    trials = [
+        _trial(spec, params, pace, origin, study.examples, place * len(origins) + i + 1)
+        for place, pace in enumerate([1.0] if is_fixed else _PACES)
+        for i, (params, origin) in enumerate(zip(trained.brief.params, origins, strict=True))
+    ]
+    results = run_whole(trials, runner, progress=0.98)
+    by_pace: dict[int, list[Any]] = {}
+    for result in results:
+        if not result.diverged:
+            by_pace.setdefault((result.trial.number - 1) // len(origins), []).append(result)
+    if not by_pace:
+        raise DivergedError(why_diverged(results))
+    best = min(by_pace.values(), key=lambda each: min(r.rank(study.metric.sign) for r in each))
+    choice = Selector(study, runner.shelf, best, blended=True).choose()
+    return assemble(runner, choice.results, choice.readout, trained.brief)
+
+
+def _trial(
+    spec: FinetuneSpec,
+    params: Params,
+    pace: float,
+    origin: Network,
+    examples: Examples,
+    number: int,
+) -> Trial:
+    trial = settle(params.model_copy(update={"epochs": spec.epochs}), examples, number)
+    if trial.family == "perceptron":
+        origin = Network(origin.architecture, origin.weights * _PERCEPTRON_SIZE, origin.scaling)
+    elif not trial.keeps_best:  # a few new rows are soon overfitted
+        trial = replace(trial, early_stopping=trial.epochs)
+    rate = spec.learning_rate or trial.learning_rate * pace
+    return replace(trial, learning_rate=rate, architecture=origin.architecture, origin=origin)
+
+
+def _origin(network: Network, examples: Examples) -> Network:
+    """The network with room for what is new, and moved to the new rows' level and spread."""
+    old = network.architecture
+    levels = tuple(
+        len(column.levels) if place in old.embedded else min(len(column.levels), MOST_ONE_HOT)
+        for place, column in enumerate(examples.encoder.categories)
+    )
+    new = type(old)(**dict(old) | {"levels": levels, "outputs": examples.target.outputs})
+    blank = torch.zeros(len(network.weights), new.size)
+    if new.embedding:
+        new.views(blank)["scale"].fill_(1)
+    measured = fit_scaling(examples, np.arange(len(examples)), new)
+    shares = measured.shares.repeat(len(blank), 1, 1) / 2
+    shares[:, places([*old.one_hot.values()], [*new.one_hot.values()])] += (
+        network.scaling.shares / 2
+    )
+    weights = carry_over(network.weights, old, new, blank)
+    grown = Network(new, weights, replace(network.scaling, shares=shares))
+    if isinstance(examples.target, Quantity):
+        _recenter(grown, examples, measured.target_spread)
+    return grown
+
+
+def _recenter(network: Network, examples: Examples, spread: torch.Tensor) -> None:
+    """Gradient steps are too short to follow a target that has moved by many spreads."""
+    old = network.scaling
+    spread = torch.maximum(old.target_spread, spread)
+    for part in ("weight", "bias"):
+        network.parameters[f"{network.architecture.last}.{part}"].mul_(old.target_spread / spread)
+    rows = slice(None, None, len(examples) // 1024 + 1)
+    outputs = network.forward(examples.numbers[None, rows], examples.codes[None, rows])
+    center = (examples.targets[rows] - outputs * spread).median(dim=2, keepdim=True).values
+    network.scaling = replace(old, target_center=center, target_spread=spread)
+
+
+def _scores(
+    model: Served, table: Table, examples: Examples, own: Metric
+) -> dict[MetricName, float]:
+    prediction, target = model.predict(table), examples.target
+    plain = picked = (
+        np.array(prediction.values)
+        if prediction.probabilities is None
+        else prediction.probabilities
+    )
+    if isinstance(target, Classes):
+        unknown = [(0, 0), (0, target.outputs - plain.shape[1])]
+        plain, picked = np.pad(plain, unknown), np.pad(model.readout.favour(plain), unknown)
+    return {
+        name: replace(own, name=name)(
+            examples.truth, plain if name in ("log_loss", "auc") else picked, examples.row_weights
+        )
+        for name in (own.name, *USUAL_METRICS[target.task])
+    }

@@ -1,0 +1,29 @@
+"""The `finetune` job."""
+
+from tabkiln.live.catalog import Catalog, trained_parent
+from tabkiln.specs import FinetuneSpec
+from tabkiln.storage import registry
+from tabkiln.training.finetune import finetune
+
+from .attempt import Attempt
+from .workshop import Workshop
+
+
+def run(workshop: Workshop, attempt: Attempt) -> None:
+    lease = attempt.lease
+    spec = FinetuneSpec.model_validate(lease.spec)
+    dataset, table, shelf = workshop.open(lease)
+    with workshop.database.read() as connection:
+        head = registry.resolve(connection, str(lease.model))
+        old = Catalog().model(connection, head)
+    columns = {column.name: column for column in dataset.columns}
+    model, report = finetune(
+        spec, trained_parent(old), old, table, columns, shelf, attempt, workshop.hardware
+    )
+    if head.is_online:
+        report.warnings.append(
+            f"{head.key} is an online version, so training went on from the weights of its trained "
+            "parent. The old scores are the online version's."
+        )
+    facts = report.model_dump(mode="json") | {"parent": head.key.version}
+    workshop.succeed_with_version(attempt, head.key.name, model, dataset, facts)
