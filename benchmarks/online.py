@@ -103,7 +103,8 @@ def throughput(api: Api, streams: list[Stream]) -> None:
     for stream in streams:
         body = labelled(stream).write_ndjson().encode()
         receipts, seconds = timed(api.flow, blank(api, stream), body)
-        assert receipts[-1]["step"] == (rows := len(stream.truth))
+        rows = receipts[-1]["step"]
+        assert rows == len(stream.truth)
         theirs = timed(run, river_forest(stream), stream, 32)[1]
         ratios.append(theirs / seconds)
         score = next(iter(receipts[-1]["metrics"].values()))

@@ -118,6 +118,16 @@ def test_the_last_label_is_leaned_on_only_if_it_comes_in_time():
     assert hits[0] > 0.85 > 0.7 > hits[1]
 
 
+def test_gaps_that_begin_late_are_learned():
+    learner = Learner.start(Encoder.unfitted(TYPES), CLASSES)
+    teach(learner, sides().to_dicts())
+    rows = sides(1500, seed=1).to_dicts()
+    rows[::3] = [row | {"z": None, "y": "no"} for row in rows[::3]]
+    teach(learner, rows)
+    asked = [{"x": 1, "z": z, "city": "a"} for z in (None, 0)]
+    assert learner.model.predict(RecordTable(asked)).values == ["no", "yes"]
+
+
 def test_new_levels_stop_at_their_limit():
     learner = Learner.start(Encoder.unfitted(TYPES), CLASSES)
     rows = sides(1200).with_columns(city=pl.format("c{}", pl.int_range(pl.len()))).to_dicts()

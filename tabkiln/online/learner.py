@@ -89,18 +89,21 @@ class Learner:
         return cls(model, Memory.empty(width, len(encoder.categories)), moments, progress)
 
     def make_room(self, news: News) -> None:
-        model = self.model
-        if news.levels:
-            model.encoder = model.encoder.with_levels(news.levels)
-        if news.classes and isinstance(model.target, Classes):
+        if not news:
+            return
+        model, width = self.model, self.model.encoder.width
+        model.encoder = news.applied_to(model.encoder)
+        if flags := model.encoder.width - width:
+            self.memory = replace(
+                self.memory, numbers=np.pad(self.memory.numbers, [(0, 0), (0, flags)])
+            )
+        if isinstance(model.target, Classes):
             model.target = model.target.with_labels(news.classes)
             errors = np.pad(model.neighbours.errors, [(0, len(news.classes)), (0, 0)])
             model.neighbours = replace(model.neighbours, errors=errors)
-        if not (news.levels or news.classes):
-            return
         old = model.network.architecture
-        new = networks.architecture(model.encoder, old.numbers, model.target.outputs)
-        if (new.levels, new.outputs) != (old.levels, old.outputs):
+        new = networks.architecture(model.encoder, old.numbers + flags, model.target.outputs)
+        if (new.numbers, new.levels, new.outputs) != (old.numbers, old.levels, old.outputs):
             model.network = networks.grown(model.network, new)
             blank = torch.zeros(2 * networks.MEMBERS, new.size)
             self.moments = carry_over(self.moments.flatten(0, 1), old, new, blank).unflatten(

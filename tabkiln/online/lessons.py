@@ -15,7 +15,7 @@ from tabkiln.model import stored
 from tabkiln.model.target import Classes, Quantity
 from tabkiln.online.model import OnlineModel, Rows
 from tabkiln.specs import MAX_CLASSES, Label
-from tabkiln.tables.encoding import Encoded
+from tabkiln.tables.encoding import Encoded, Encoder
 from tabkiln.tables.levels import Level, distinct
 from tabkiln.tables.table import Floats, RecordTable
 
@@ -28,6 +28,13 @@ class News(stored.Description):
 
     levels: dict[str, list[Level]]
     classes: list[Label]
+    gaps: bool  # the first missing number, in a model from nothing
+
+    def __bool__(self) -> bool:
+        return bool(self.levels or self.classes or self.gaps)
+
+    def applied_to(self, encoder: Encoder) -> Encoder:
+        return (encoder.with_gaps() if self.gaps else encoder).with_levels(self.levels)
 
 
 @dataclass(frozen=True)
@@ -51,9 +58,10 @@ class Lesson:
         else:
             truth = _read_values(target, table)
         encoded = model.encoder.encode(table, np.float64)
-        if levels := _new_levels(model, encoded):
-            encoded = model.encoder.with_levels(levels).encode(table, np.float64)
-        return cls(News(levels=levels, classes=classes), model.rows(encoded), truth, lags)
+        gaps = not (model.parent or model.encoder.flagged) and np.isnan(encoded.numbers).any()
+        if news := News(levels=_new_levels(model, encoded), classes=classes, gaps=bool(gaps)):
+            encoded = news.applied_to(model.encoder).encode(table, np.float64)
+        return cls(news, model.rows(encoded), truth, lags)
 
     def dump(self) -> stored.Stored:
         return stored.pack(self.news, vars(self.rows) | {"truth": self.truth, "lags": self.lags})

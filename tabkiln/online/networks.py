@@ -1,7 +1,10 @@
 """The two small networks of an online model: their shape, their first weights, and their growth."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from tabkiln.model.growth import carry_over
 from tabkiln.model.network import Architecture, Embedding, Network, Scaling
@@ -47,7 +50,9 @@ def untrained(shape: Architecture) -> Network:
 
 def grown(network: Network, shape: Architecture) -> Network:
     weights = carry_over(network.weights, network.architecture, shape, _first_weights(shape))
-    return Network(shape, weights, network.scaling)
+    old, flags = network.scaling, (0, 0, 0, shape.numbers - network.architecture.numbers)
+    scaling = replace(old, center=pad(old.center, flags), gain=pad(old.gain, flags, value=1))
+    return Network(shape, weights, scaling)
 
 
 def _first_weights(shape: Architecture) -> Tensor:

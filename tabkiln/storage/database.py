@@ -1,13 +1,14 @@
 """Connections and transactions, alike on SQLite and PostgreSQL."""
 
+import fcntl
 import sqlite3
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from sqlalchemy import URL, Connection, Float, Table, create_engine, event, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import OperationalError
@@ -17,8 +18,13 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from tabkiln.settings import Settings
 
+
+class LockTimeoutError(Exception):
+    pass
+
+
 # The database cannot be had just now, and the same call may work later.
-UNAVAILABLE = (OperationalError, PoolTimeoutError, Timeout)
+UNAVAILABLE = (OperationalError, PoolTimeoutError, LockTimeoutError)
 _PATIENCE = 30
 _TURNS = 1024  # names share this many locks
 _TAKE_TURN = text("SELECT pg_advisory_xact_lock(1, :turn)")
@@ -30,12 +36,12 @@ class Database:
             settings.database_url
             or URL.create("sqlite", database=str(settings.in_home("tabkiln.db")))
         )
-        self._file = url.database
-        self._writer: FileLock | None = None
+        self._locks: str | None = None  # SQLite's folder of lock files
         if url.get_backend_name() == "sqlite":
             self._engine = create_engine(url, connect_args={"timeout": _PATIENCE})
             event.listen(self._engine, "connect", _configure_sqlite)
-            self._writer = _file_lock(f"{self._file}.lock")
+            self._locks = f"{url.database}.locks"
+            Path(self._locks).mkdir(exist_ok=True)
         else:
             # A frozen process must not keep its row locks for ever.
             limits = ("idle_in_transaction_session_timeout", "lock_timeout")
@@ -55,11 +61,11 @@ class Database:
         # SQLite before 3.51.3 can lose a commit that lands during another connection's checkpoint.
         # A checkpoint runs inside a commit, so holding this lock until then keeps the two apart.
         with (
-            self._writer or nullcontext(),
+            self._lock("write"),
             nullcontext(within) if within else self.read() as connection,
             connection.get_transaction() or connection.begin(),
         ):
-            if self._writer:
+            if self._locks:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
@@ -68,19 +74,37 @@ class Database:
         """Keeps out other turns of this name, in any process, but holds up no reader or writer."""
         turn = zlib.crc32(name.encode()) % _TURNS
         with (
-            _file_lock(f"{self._file}.turns/{turn}") if self._writer else nullcontext(),
+            self._lock(f"turn{turn}"),
             self.read() as connection,
         ):
-            if not self._writer:
+            if not self._locks:
                 connection.execute(_TAKE_TURN, {"turn": turn})
             yield connection
+
+    def _lock(self, name: str) -> AbstractContextManager[None]:
+        return _locked(f"{self._locks}/{name}") if self._locks else nullcontext()
 
     def close(self) -> None:
         self._engine.dispose()
 
 
-def _file_lock(path: str) -> FileLock:
-    return FileLock(path, timeout=_PATIENCE, poll_interval=0.002)
+@contextmanager
+def _locked(path: str) -> Iterator[None]:
+    """The filelock package would add a fifth to the time of a single-row update."""
+    deadline = time.monotonic() + _PATIENCE
+    with Path(path).open("ab", buffering=0) as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise LockTimeoutError(path) from None
+                time.sleep(0.001)
+        try:
+            yield
+        finally:  # closing would not do, if a child has been forked meanwhile
+            fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:

@@ -105,14 +105,19 @@ class Encoder(BaseModel, frozen=True):
 
     @classmethod
     def unfitted(cls, types: Mapping[str, ColumnType]) -> Self:
-        """For columns of which no cell has been seen, and which may all turn out to have gaps."""
+        """For columns of which no cell has been seen."""
         inputs = [Input(name=name, type=kind) for name, kind in types.items()]
         measures = [
-            Measure(column=name, origin=0, unit=1, continuous=False, has_gaps=True)
+            Measure(column=name, origin=0, unit=1, continuous=False, has_gaps=False)
             for names, _ in _raw_measures(RecordTable([]), inputs)
             for name in names
         ]
         return cls(inputs=inputs, measures=measures)
+
+    def with_gaps(self) -> "Encoder":
+        """An encoder that flags a missing value in every measure."""
+        measures = [measure.model_copy(update={"has_gaps": True}) for measure in self.measures]
+        return Encoder(inputs=self.inputs, measures=measures)
 
     def with_levels(self, more: Mapping[str, Sequence[Level]]) -> "Encoder":
         """An encoder that also knows these levels. The codes of the others stay as they are."""
