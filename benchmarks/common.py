@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +27,14 @@ def header(*names: str) -> None:
     print()
     row(*names)
     row(*["---"] * len(names))
+
+
+def read_table(path: Path, **options: Any) -> pl.DataFrame:
+    """With types, which a space beside a number would hide."""
+    cells = pl.read_csv(path, infer_schema=False).select(
+        pl.all().str.strip_chars().replace("", None)
+    )
+    return pl.read_csv(cells.write_csv().encode(), infer_schema_length=None, **options)
 
 
 def three_classes(rows: int, columns: int, seed: int = 0) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
+from common import read_table
 from river import forest, linear_model, multiclass, preprocessing
 from river.datasets import synth
 from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -45,7 +46,7 @@ class Stream:
 
 def recorded(folder: Path, name: str) -> Stream:
     entry = next(e for e in json.loads((folder / "index.json").read_text()) if e["name"] == name)
-    frame = pl.read_csv(folder / entry["file"], infer_schema_length=None, try_parse_dates=True)
+    frame = read_table(folder / entry["file"], try_parse_dates=True)
     target = entry["target"]
     return Stream(name, entry["task"], frame.drop(target, *entry["drop"]), frame[target])
 
@@ -92,10 +93,17 @@ def run(peer: Peer, stream: Stream, delay: int) -> list[Any]:
 
 
 def _numeric(stream: Stream) -> pl.DataFrame:
-    """Categories are one-hot, with which River's forest is no worse and several times as fast."""
+    """Categories are one-hot, with which River's forest is no worse and several times as fast.
+
+    The peers are given the whole stream's scaling in advance: with a running one, River's
+    regressions diverge on bike_hourly.
+    """
     frame = stream.features.with_columns(pl.col(pl.Date).to_physical())
     texts = [name for name, kind in stream.types.items() if kind == "category"]
-    return frame.to_dummies(texts) if texts else frame
+    frame = frame.to_dummies(texts) if texts else frame
+    return pl.DataFrame(
+        StandardScaler().fit_transform(frame.to_numpy()), frame.columns, orient="row"
+    )
 
 
 class River:
@@ -121,14 +129,14 @@ def river_linear(stream: Stream) -> Peer:
         model = preprocessing.TargetStandardScaler(linear_model.LinearRegression())
     else:
         model = multiclass.OneVsRestClassifier(linear_model.LogisticRegression())
-    return River(preprocessing.StandardScaler() | model, stream)
+    return River(model, stream)
 
 
 class PartialFit:
-    """scikit-learn's MLP, with the scaling of the whole stream given to it in advance."""
+    """scikit-learn's MLP."""
 
     def __init__(self, stream: Stream) -> None:
-        self._x = StandardScaler().fit_transform(_numeric(stream).to_numpy())
+        self._x = _numeric(stream).to_numpy()
         self._y, self._options = stream.truth.to_numpy(), {}
         self._is_regression = stream.task == "regression"
         if self._is_regression:

@@ -6,32 +6,74 @@ from contextlib import contextmanager
 from sqlalchemy import Connection
 
 from tabkiln.errors import InvalidInputError, NotFoundError, listed
-from tabkiln.specs import JobSpec, TrainSpec
-from tabkiln.storage import datasets, jobs, registry
+from tabkiln.model.target import Classes
+from tabkiln.shift.shares import given_shares
+from tabkiln.specs import FinetuneSpec, JobSpec, ShiftSpec, TrainSpec
+from tabkiln.storage import datasets, jobs, registry, validations, watches
 from tabkiln.storage.jobs import Job
+from tabkiln.storage.registry import Head, Summary
 from tabkiln.training.problem import pose
 
 
 def admit(connection: Connection, spec: JobSpec) -> Job:
     """The dataset and the version are locked, so that neither is deleted from under the job."""
-    with _naming("dataset"):
-        dataset = datasets.get(connection, spec.dataset, lock=True)
     if isinstance(spec, TrainSpec):
+        with _naming("dataset"):
+            dataset = datasets.get(connection, spec.dataset, lock=True)
         pose(spec, dataset.columns, dataset.rows)
         return jobs.submit(connection, spec)
     with _naming("model"):
         registry.lock(connection, registry.name_in(spec.model))
-        version = registry.describe(connection, registry.resolve(connection, spec.model))
-    if version.checksum is None:
+        head = registry.resolve(connection, spec.model)
+    summary = registry.summary(connection, head.key)
+    needed = [column.name for column in summary.inputs]
+    if isinstance(spec, FinetuneSpec):
+        _require_training(connection, head)
+        needed.append(summary.target)
+    else:
+        _check_shift(connection, spec, head, summary)
+    if spec.dataset is not None:
+        with _naming("dataset"):
+            present = {c.name for c in datasets.get(connection, spec.dataset, lock=True).columns}
+        if absent := [name for name in needed if name not in present]:
+            raise InvalidInputError(f"dataset: it lacks the columns {listed(absent)}.")
+    return jobs.submit(connection, spec, head.key)
+
+
+def require_training_rows(connection: Connection, head: Head) -> None:
+    try:
+        datasets.get(connection, _require_training(connection, head), lock=True)
+    except NotFoundError:
         raise InvalidInputError(
-            f"model: {version.name} started from nothing, and has no trained weights to go on "
-            "from. Send the rows as updates, or submit a train job."
+            f"model: the dataset that {head.key} was trained on has been deleted, so there is "
+            "nothing to compare new rows with."
+        ) from None
+
+
+def _require_training(connection: Connection, head: Head) -> str:
+    if (dataset := validations.dataset_of(connection, head.key)) is None:
+        raise InvalidInputError(
+            f"model: {head.key} started from nothing, so it has no trained weights and no training "
+            "rows. It learns from updates, and its metrics show any drift."
         )
-    needed = [*(column.name for column in version.inputs), version.target]
-    present = {column.name for column in dataset.columns}
-    if absent := [name for name in needed if name not in present]:
-        raise InvalidInputError(f"dataset: it lacks the model's columns {listed(absent)}.")
-    return jobs.submit(connection, spec, registry.VersionKey(version.name, version.version))
+    return dataset
+
+
+def _check_shift(connection: Connection, spec: ShiftSpec, head: Head, summary: Summary) -> None:
+    require_training_rows(connection, head)
+    if spec.dataset is None and head.key.name not in watches.every(connection):
+        raise InvalidInputError("dataset: name the new rows, or watch the model's traffic first.")
+    if unknown := set(spec.ignore) - {column.name for column in summary.inputs}:
+        raise InvalidInputError(f"ignore: the model has no inputs {listed(sorted(unknown))}.")
+    if head.is_online and spec.wanted in ("covariate", "label"):
+        raise InvalidInputError(
+            f"correction: {head.key} is an online version. Name a version that a job made."
+        )
+    if summary.classes is None:
+        if spec.wanted == "label" or spec.method in ("em", "confusion") or spec.retrain:
+            raise InvalidInputError("Label shift is for classes, but the model is a regression.")
+    elif spec.class_shares is not None:
+        given_shares(spec.class_shares, Classes(name=summary.target, labels=summary.classes))
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from tabkiln.settings import Settings
 from . import problems
 from .context import Services
 from .gate import Gate
-from .routes import datasets, health, jobs, models, online, predictions, sockets, updates
+from .routes import datasets, health, jobs, models, online, predictions, sockets, updates, watches
 
 
 def create_app() -> FastAPI:
@@ -34,7 +34,7 @@ def create_app() -> FastAPI:
         redoc_url=None,
         responses={"4XX": {"model": problems.Problem, "description": "`detail` names the cause."}},
     )
-    for routes in (health, datasets, jobs, models, predictions, updates, sockets, online):
+    for routes in (health, datasets, jobs, models, predictions, updates, sockets, online, watches):
         app.include_router(routes.router)
     problems.install(app)
     app.add_middleware(Gate, settings=settings)

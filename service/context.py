@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from starlette.requests import HTTPConnection
 
 from tabkiln.live.catalog import Catalog
+from tabkiln.live.sampler import Sampler
 from tabkiln.settings import Settings
 from tabkiln.storage import replies
 from tabkiln.storage.database import Database
@@ -29,9 +30,10 @@ class Services:
         self.database = Database(settings)
         self.files = FileStore(settings)
         self.catalog = Catalog()
+        self.sampler = Sampler(self.database)
         self.foreground = Foreground()
         self.teacher = Teacher(self.database, self.catalog, self.foreground)
-        self.sweeper = Sweeper(settings, self.database, self.files, self.catalog)
+        self.sweeper = Sweeper(settings, self.database, self.files, self.catalog, self.sampler)
 
 
 async def _services(request: HTTPConnection) -> Services:

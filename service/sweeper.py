@@ -1,4 +1,4 @@
-"""Chores: waking workers, recovering dead workers' jobs, saving idle models, and tidying up.
+"""Chores: waking workers, recovering dead workers' jobs, saving and watching models, tidying up.
 
 Every API process runs one. They need no leader: each step is safe to do twice.
 """
@@ -9,11 +9,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from tabkiln.errors import TabkilnError
 from tabkiln.live.catalog import Catalog
+from tabkiln.live.sampler import Sampler
 from tabkiln.settings import Settings
-from tabkiln.storage import broker, jobs, leases, remembered, replies
+from tabkiln.specs import ShiftSpec
+from tabkiln.storage import broker, jobs, leases, remembered, replies, watches
 from tabkiln.storage.database import UNAVAILABLE, Database
 from tabkiln.storage.files import FileStore
+
+from .admission import admit
 
 logger = logging.getLogger("tabkiln.sweeper")
 
@@ -25,9 +30,14 @@ _IDLE_SECONDS = 10
 
 class Sweeper:
     def __init__(
-        self, settings: Settings, database: Database, files: FileStore, catalog: Catalog
+        self,
+        settings: Settings,
+        database: Database,
+        files: FileStore,
+        catalog: Catalog,
+        sampler: Sampler,
     ) -> None:
-        self._catalog = catalog
+        self._catalog, self._sampler = catalog, sampler
         self._database = database
         self._files = files
         self._celery = broker.connect(settings)
@@ -48,6 +58,7 @@ class Sweeper:
             (self._wake_workers, _TICK_SECONDS, self._nudged),
             (self._recover_jobs, _TICK_SECONDS, self._stopped),
             (self._save_models, 1, self._stopped),
+            (self._watch, 1, self._stopped),
             (self._tidy, _TIDY_SECONDS, self._stopped),
         ]
         threads = [threading.Thread(target=self._repeat, args=chore) for chore in chores]
@@ -98,6 +109,19 @@ class Sweeper:
 
     def _save_models(self) -> None:
         self._catalog.save_idle(self._database, _IDLE_SECONDS)
+
+    def _watch(self) -> None:
+        self._sampler.flush()
+        with self._database.read() as connection:
+            names = watches.due(connection)
+        for name in names:
+            with self._database.write() as connection:
+                try:
+                    if watches.claim(connection, name):
+                        admit(connection, ShiftSpec(kind="shift", model=name, correction="none"))
+                except TabkilnError as error:
+                    logger.warning("The watched model %s cannot be checked: %s", name, error)
+            self.nudge()
 
     def _tidy(self) -> None:
         with self._database.write() as connection:

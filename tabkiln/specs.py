@@ -232,8 +232,50 @@ class FinetuneSpec(Spec):
     promote: bool = False
 
 
-JOB_KINDS = ("train", "finetune")
-JobSpec = Annotated[TrainSpec | FinetuneSpec, Field(discriminator="kind")]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class ShiftSpec(Spec):
+    kind: Literal["shift"]
+    model: str = Field(pattern=REFERENCE_PATTERN)
+    dataset: str | None = Field(
+        None, pattern=NAME_PATTERN, description="The new rows; by default, the watched traffic."
+    )
+    correction: Literal["auto", "none", "covariate", "label"] = "auto"
+    method: Literal["em", "confusion", "mlp", "logistic"] | None = None
+    clip: float = Field(10, ge=1, le=1e6, description="The largest covariate weight.")
+    class_shares: dict[str, Share] | list[Share] | None = Field(
+        None, description="The new shares, if they are known: by label, or in the classes' order."
+    )
+    retrain: bool = Field(False, description="Correct label shift by training with the weights.")
+    ignore: list[str] = Field([], description="Columns that are not to be compared.")
+    seed: int = Field(0, ge=0, lt=2**63)
+    promote: bool = False
+
+    @property
+    def wanted(self) -> str:
+        """The correction, given that known shares can only be meant for label shift."""
+        return "label" if self.class_shares is not None else self.correction
+
+    @model_validator(mode="after")
+    def _suits_its_correction(self) -> Self:
+        others = {"covariate": ("em", "confusion"), "label": ("mlp", "logistic")}
+        if self.method in others.get(self.correction, ()):
+            raise ValueError(f"the method {self.method} is not for {self.correction} shift")
+        if self.correction == "covariate" and self.class_shares is not None:
+            raise ValueError("class_shares is for label shift")
+        return self
+
+
+class WatchSpec(Spec):
+    rows: int = Field(5000, ge=30, le=50_000, description="The size of the sample.")
+    every_seconds: float | None = Field(
+        None, ge=1, le=1e9, description="How often to run a shift report on it."
+    )
+
+
+JOB_KINDS = ("train", "finetune", "shift")
+JobSpec = Annotated[TrainSpec | FinetuneSpec | ShiftSpec, Field(discriminator="kind")]
 
 
 class BlankModel(Spec):

@@ -94,7 +94,7 @@ def fit(frame, cores=2, device="cpu", **spec):
     """Train without a server. Returns the model, the report and the trials."""
     notes = Notes()
     with TemporaryDirectory() as folder:
-        model, report = train(
+        model, _, report = train(
             *problem_for(frame, **spec), Shelf(Path(folder)), notes, Hardware(device, cores)
         )
     return model, report, sorted(notes.trials, key=lambda trial: trial.number)

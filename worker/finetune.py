@@ -12,12 +12,12 @@ from .workshop import Workshop
 def run(workshop: Workshop, attempt: Attempt) -> None:
     lease = attempt.lease
     spec = FinetuneSpec.model_validate(lease.spec)
-    dataset, table, shelf = workshop.open(lease)
+    (dataset, table), shelf = workshop.open(lease), workshop.shelf(lease)
     with workshop.database.read() as connection:
         head = registry.resolve(connection, str(lease.model))
         old = Catalog().model(connection, head)
     columns = {column.name: column for column in dataset.columns}
-    model, report = finetune(
+    model, validation, report = finetune(
         spec, trained_parent(old), old, table, columns, shelf, attempt, workshop.hardware
     )
     if head.is_online:
@@ -26,4 +26,8 @@ def run(workshop: Workshop, attempt: Attempt) -> None:
             "parent. The old scores are the online version's."
         )
     facts = report.model_dump(mode="json") | {"parent": head.key.version}
-    workshop.succeed_with_version(attempt, head.key.name, model, dataset, facts)
+    with attempt.transaction() as connection:
+        number = workshop.register(
+            connection, lease, head.key.name, model, validation, dataset, facts
+        )
+        lease.succeed(connection, {"model": head.key.name, "version": number} | facts)

@@ -15,13 +15,13 @@ from tabkiln.storage.leases import Lease, LeaseLostError
 from tabkiln.training.hardware import Hardware
 from tabkiln.training.lanes import LaneKilledError
 
-from . import finetune, train
+from . import finetune, shift, train
 from .attempt import Attempt, Help, StoppingError
 from .workshop import Workshop
 
 logger = logging.getLogger("tabkiln.worker")
 
-_HANDLERS = {"train": train.run, "finetune": finetune.run}
+_HANDLERS = {"train": train.run, "finetune": finetune.run, "shift": shift.run}
 
 
 class Slot:
@@ -73,8 +73,10 @@ class Slot:
 
     def _clear_if_ended(self, job_id: str) -> None:
         with self._database.read() as connection:
-            if jobs.get(connection, job_id).has_ended:
-                self._files.clear_shelf(job_id)
+            job = jobs.get(connection, job_id)
+        if job.has_ended:
+            self._files.clear_shelf(job_id)
+            self._files.remove_outputs(job_id, but=job.attempt if job.result else None)
 
 
 def _failure(error: Exception, job_id: str) -> Failure:

@@ -9,15 +9,19 @@ from .workshop import Workshop
 
 
 def run(workshop: Workshop, attempt: Attempt) -> None:
-    spec = TrainSpec.model_validate(attempt.lease.spec)
-    dataset, table, shelf = workshop.open(attempt.lease)
-    problem = pose(spec, dataset.columns, dataset.rows)
-    model, report = train(problem, table, shelf, attempt, workshop.hardware)
-    name = spec.name or f"model-{attempt.lease.job_id[:12]}"
-    workshop.succeed_with_version(attempt, name, model, dataset, report.model_dump(mode="json"))
+    lease = attempt.lease
+    dataset, table = workshop.open(lease)
+    problem = pose(TrainSpec.model_validate(lease.spec), dataset.columns, dataset.rows)
+    model, validation, report = train(
+        problem, table, workshop.shelf(lease), attempt, workshop.hardware
+    )
+    name, facts = problem.spec.name or f"model-{lease.job_id[:12]}", report.model_dump(mode="json")
+    with attempt.transaction() as connection:
+        number = workshop.register(connection, lease, name, model, validation, dataset, facts)
+        lease.succeed(connection, {"model": name, "version": number} | facts)
 
 
 def assist(workshop: Workshop, part: Help) -> None:
-    dataset, table, shelf = workshop.open(part.lease)
+    dataset, table = workshop.open(part.lease)
     problem = pose(TrainSpec.model_validate(part.lease.spec), dataset.columns, dataset.rows)
-    help_train(problem, table, shelf, part, workshop.hardware)
+    help_train(problem, table, workshop.shelf(part.lease), part, workshop.hardware)

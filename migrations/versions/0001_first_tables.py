@@ -1,4 +1,4 @@
-"""Datasets, jobs, trials, models, online learning and idempotent replies."""
+"""Datasets, jobs, trials, models, online learning, shift and idempotent replies."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def upgrade() -> None:
         sa.Column("serial", sa.Integer),
         sa.Column("id", sa.Text, nullable=False),
         sa.Column("kind", sa.Text, nullable=False),
-        sa.Column("dataset", sa.Text, nullable=False),
+        sa.Column("dataset", sa.Text),
         sa.Column("model", sa.Text),
         sa.Column("spec", sa.JSON, nullable=False),
         sa.Column("status", sa.Text, nullable=False),
@@ -99,6 +99,7 @@ def upgrade() -> None:
         sa.Index("ix_replies_created_at", "created_at"),
     )
     _create_online_tables()
+    _create_shift_tables()
 
 
 def _create_online_tables() -> None:
@@ -138,6 +139,41 @@ def _create_online_tables() -> None:
         sa.Column("note", sa.LargeBinary),
         sa.PrimaryKeyConstraint("id", name="pk_remembered"),
         sa.Index("ix_remembered_expires_at", "expires_at"),
+    )
+
+
+def _create_shift_tables() -> None:
+    _create_for_versions(
+        "validations", [], sa.Column("dataset", sa.Text, nullable=False), *_stored()
+    )
+    op.create_table(
+        "watches",
+        sa.Column("name", sa.Text),
+        sa.Column("rows", sa.Integer, nullable=False),
+        sa.Column("every_seconds", sa.Double),
+        sa.Column("due_at", sa.Double),
+        sa.Column("has_news", sa.Boolean, nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_watches"),
+    )
+    op.create_table(
+        "samples",
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("priority", sa.Double, nullable=False),
+        sa.Column("row", sa.LargeBinary, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["name"], ["watches.name"], name="fk_samples_name", ondelete="CASCADE"
+        ),
+        sa.Index("ix_samples_name", "name", "priority"),
+    )
+    op.create_table(
+        "verdicts",
+        sa.Column("name", sa.Text),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("job", sa.Text, nullable=False),
+        sa.Column("verdict", sa.Text, nullable=False),
+        sa.Column("reason", sa.JSON, nullable=False),
+        sa.Column("at", sa.Double, nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_verdicts"),
     )
 
 

@@ -1,16 +1,20 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Literal
 
+import polars as pl
 from fastapi import APIRouter, Depends, Query, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse, StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
+from tabkiln.errors import ConflictError, NotFoundError
 from tabkiln.specs import JobSpec
 from tabkiln.storage import jobs
 from tabkiln.storage.jobs import Job
 from tabkiln.storage.pages import Page
+from tabkiln.tables.writing import csv_chunks
 from tabkiln.training.report import TrialReport
 
 from ..admission import admit
@@ -30,6 +34,8 @@ Found = Annotated[Job, Depends(_find)]
 @router.post("", status_code=202)
 def submit_job(spec: JobSpec, response: Response, services: Shared, change: Idempotent) -> Job:
     """Queue a job. A spec that can already be seen to be wrong is refused."""
+    if spec.kind == "shift" and spec.dataset is None:
+        services.sampler.flush()
     job = change.commit(spec.model_dump_json(), Job, lambda connection: admit(connection, spec))
     services.sweeper.nudge()
     response.headers["Location"] = f"{router.prefix}/{job.id}"
@@ -76,6 +82,21 @@ def list_trials(
     """Each candidate's scores and learning curve, added as it ends."""
     with services.database.read() as connection:
         return jobs.trial_page(connection, job_id, cursor, limit)
+
+
+@router.get("/{job_id}/output", response_class=Response)
+def get_output(job: Found, services: Shared, format: Literal["csv", "parquet"] = "csv") -> Response:
+    """The job's table, if it makes one."""
+    if job.status != "succeeded":
+        raise ConflictError(f"The job has no output, because its status is {job.status}.")
+    if not (path := services.files.output(job.id, job.attempt)).exists():
+        raise NotFoundError(f"This {job.kind} job made no table.")
+    headers = {"Content-Disposition": f'attachment; filename="{job.id}.{format}"'}
+    if format == "parquet":
+        return FileResponse(path, headers=headers, media_type="application/vnd.apache.parquet")
+    return StreamingResponse(
+        csv_chunks(pl.scan_parquet(path, glob=False)), 200, headers, "text/csv"
+    )
 
 
 @router.post("/{job_id}/cancel")

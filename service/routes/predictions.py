@@ -17,7 +17,7 @@ from tabkiln.online.model import OnlineModel
 from tabkiln.specs import Label
 from tabkiln.storage import registry, remembered
 from tabkiln.tables.files import convert
-from tabkiln.tables.table import FrameTable, RecordTable
+from tabkiln.tables.table import FrameTable, RecordTable, Table
 
 from .. import problems
 from ..context import Change, Idempotent, Services, Shared
@@ -99,7 +99,7 @@ def _respond(reply: Predictions) -> Response:
 def answer(
     services: Services,
     reference: str,
-    table: RecordTable | FrameTable,
+    table: Table,
     options: PredictOptions,
     change: Change,
 ) -> Predictions:
@@ -112,6 +112,7 @@ def answer(
         prediction, forecast = foresee(model, table, options.interval)
     else:
         prediction = model.predict(table, options.interval)
+    services.sampler.offer(head.key.name, table, model.encoder)
     reply = Predictions.model_construct(
         model=head.key.name,
         version=head.key.version,

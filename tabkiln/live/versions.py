@@ -10,7 +10,7 @@ from tabkiln.online import snapshots
 from tabkiln.online.learner import Learner
 from tabkiln.online.model import OnlineModel
 from tabkiln.specs import BlankModel
-from tabkiln.storage import log, registry
+from tabkiln.storage import log, registry, validations
 from tabkiln.storage.registry import Head, Summary, VersionKey
 from tabkiln.tables.encoding import Encoder
 
@@ -42,6 +42,7 @@ def branch(
     summary = Summary.of(model.encoder, model.target, kind="online", parent=head.key.version)
     trained = registry.fetch(connection, head.key)
     key = registry.register(connection, head.key.name, summary, trained, step=step)
+    validations.inherit(connection, head.key, key)
     log.add_snapshot(connection, key, step, snapshot)
     if head.alias:
         registry.set_alias(connection, key, head.alias)

@@ -159,7 +159,7 @@ def lookup(slots: Tensor, parameters: Parameters, name: str, tape: Tape | None) 
                 tape.gradients[name].zero_().scatter_add_(2, index, gradient.reshape(index.shape))
             )
         )
-    return table.gather(2, index).view(members, -1, slots.shape[-1])
+    return table.gather(2, index).view(members, size * slots.shape[1], slots.shape[2])
 
 
 def concatenate(parts: list[tuple[Tensor, Tape | None]], tape: Tape | None) -> Tensor:

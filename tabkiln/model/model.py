@@ -1,6 +1,7 @@
 """A trained model: raw cells in, the user's own labels out."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from tabkiln.errors import InvalidInputError
-from tabkiln.model.network import CHUNK_ROWS, Network
+from tabkiln.model.network import Network
+from tabkiln.model.frozen import Session
 from tabkiln.model.readout import Readout
 from tabkiln.model.target import Classes, Target
 from tabkiln.specs import CrossValidation, Label, MetricName, Params
@@ -55,6 +57,7 @@ class Brief(BaseModel, frozen=True):
     cv: CrossValidation
     weight_column: str | None
     params: list[Params] = []  # of each stack of networks
+    learned_shift: list[float] | None = None  # label-shift weights that it was retrained with
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,10 @@ class Model:
     readout: Readout
     brief: Brief
 
+    @property
+    def is_label_corrected(self) -> bool:
+        return bool(self.readout.shift_factors or self.brief.learned_shift)
+
     def predict(self, table: Table, interval: float | None = None) -> Prediction:
         encoded = self.encoder.encode(table)
         return self.read_out(self.blend(encoded.numbers, encoded.codes), interval, encoded.warnings)
@@ -74,18 +81,8 @@ class Model:
 
     def blend(self, numbers: NDArray[np.floating[Any]], codes: NDArray[np.int32]) -> Floats:
         """For encoded rows: probabilities (rows, classes), or values in the networks' units."""
-        chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, len(codes), CHUNK_ROWS))
-        return np.concatenate(
-            [
-                self._blend(
-                    torch.from_numpy(numbers[None, rows]), torch.from_numpy(codes[None, rows])
-                )
-                for rows in chunks
-            ]
-        )
+        return self._session(numbers, codes)
 
-    def _blend(self, numbers: torch.Tensor, codes: torch.Tensor) -> Floats:
-        outputs = (network.unscale(network.forward(numbers, codes)) for network in self.networks)
-        return self.readout.blend(
-            [self.target.pool(each.nan_to_num_().double().numpy()) for each in outputs]
-        )
+    @cached_property
+    def _session(self) -> Session:
+        return Session(self.networks, self.readout, isinstance(self.target, Classes))

@@ -18,7 +18,7 @@ from tabkiln.specs import Activation
 from tabkiln.tables.encoding import LARGEST
 
 # A number further out than this many spreads is held there, so that no output overflows.
-_FURTHEST = 1e6
+FURTHEST = 1e6
 CPU = torch.device("cpu")
 CHUNK_ROWS = 256  # rows to run at a time, so that the activations stay in the cache
 
@@ -108,21 +108,21 @@ class Polynomial:
 
     def __init__(self, numbers: int, degree: int, device: torch.device = CPU) -> None:
         # Each term is a term of the degree below, times a number no earlier than its last one.
-        self._factors: list[tuple[Tensor, Tensor]] = []
+        self.factors: list[tuple[Tensor, Tensor]] = []
         lasts = list(range(numbers))
         for _ in range(degree - 1 if numbers else 0):
             pairs = [(term, n) for term, last in enumerate(lasts) for n in range(last, numbers)]
             lasts = [n for _, n in pairs]
             terms = [term for term, _ in pairs]
-            self._factors.append((_indices(terms, device), _indices(lasts, device)))
+            self.factors.append((_indices(terms, device), _indices(lasts, device)))
 
     def __call__(self, numbers: Tensor) -> Tensor:
         degrees = [numbers]
-        for terms, lasts in self._factors:
+        for terms, lasts in self.factors:
             degrees.append(
                 (degrees[-1][..., terms] * numbers[..., lasts]).clamp_(-LARGEST, LARGEST)
             )
-        return torch.cat(degrees, dim=-1) if self._factors else numbers
+        return torch.cat(degrees, dim=-1) if self.factors else numbers
 
 
 class Slots:
@@ -210,6 +210,10 @@ class Network:
     def outputs(self, features: Tensor, tape: Tape | None = None) -> Tensor:
         return layers.dense(features, self.parameters, self.architecture.last, tape)
 
+    def member(self, place: int) -> "Network":
+        weights = self.weights[place : place + 1]
+        return Network(self.architecture, weights, self.scaling.member(place))
+
     def clone(self) -> Self:
         """A copy that further training of this network does not change."""
         clone = copy(self)
@@ -225,7 +229,7 @@ class Network:
         """What the first dense layer sees."""
         codes = codes.expand(len(self.weights), -1, -1)
         z = (self._polynomial(numbers).mT - self.scaling.center).mul_(self.scaling.gain)
-        z = z.nan_to_num_(0).clamp_(-_FURTHEST, _FURTHEST).float()
+        z = z.nan_to_num_(0).clamp_(-FURTHEST, FURTHEST).float()
         embedding = self.architecture.embedding
         if embedding:
             z = z.mul_(z.square().div_(9).add_(1).rsqrt_())  # a smooth clip at 3

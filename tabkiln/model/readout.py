@@ -12,6 +12,7 @@ from tabkiln.tables.table import Floats
 class Readout(BaseModel, frozen=True):
     shares: list[float]  # of each stack of networks in the blend
     temperature: float = 1.0
+    shift_factors: list[float] | None = None  # on the probabilities, to correct label shift
     # The class with the highest probability times its factor is the one predicted.
     class_factors: list[float] | None = None
     class_weights: list[float] | None = None  # in training, which tilt the probabilities
@@ -21,7 +22,9 @@ class Readout(BaseModel, frozen=True):
 
     def blend(self, pooled: Sequence[Floats]) -> Floats:
         blended: Floats = np.tensordot(self.shares, np.stack(pooled), axes=1)
-        return blended if self.temperature == 1 else soften(blended, self.temperature)
+        if self.temperature != 1:
+            blended = soften(blended, self.temperature)
+        return reweighted(blended, self.shift_factors) if self.shift_factors else blended
 
     def favour(self, probabilities: Floats) -> Floats:
         """Numbers whose largest in each row marks the class to predict."""
@@ -30,6 +33,12 @@ class Readout(BaseModel, frozen=True):
     def margin(self, coverage: float) -> float:
         """The conformal half-width: an error that this share of new rows stays within."""
         return self.errors[min(math.ceil(coverage * (len(self.errors) + 1)), len(self.errors)) - 1]
+
+
+def reweighted(probabilities: Floats, factors: Floats | list[float]) -> Floats:
+    odds: Floats = probabilities * factors
+    odds /= odds.sum(axis=-1, keepdims=True)
+    return odds
 
 
 def soften(probabilities: Floats, temperature: float) -> Floats:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -56,9 +56,12 @@ def unpack(stored: Stored, kind: type[Kind]) -> tuple[Kind, dict[str, NDArray[An
     return kind.model_validate(content), safetensors.numpy.load(stored.tensors)
 
 
-def network_arrays(network: Network, prefix: str) -> dict[str, NDArray[Any]]:
-    tensors = {"weights": network.weights} | network.scaling.tensors()
-    return {f"{prefix}.{name}": tensor.numpy() for name, tensor in tensors.items()}
+def network_arrays(networks: Sequence[Network]) -> dict[str, NDArray[Any]]:
+    return {
+        f"{place}.{name}": tensor.numpy()
+        for place, network in enumerate(networks)
+        for name, tensor in ({"weights": network.weights} | network.scaling.tensors()).items()
+    }
 
 
 def under(arrays: Mapping[str, NDArray[Any]], prefix: str) -> dict[str, NDArray[Any]]:
@@ -66,11 +69,14 @@ def under(arrays: Mapping[str, NDArray[Any]], prefix: str) -> dict[str, NDArray[
     return {rest: arrays[f"{first}.{rest}"] for first, _, rest in names if first == prefix}
 
 
-def network_from(
-    arrays: Mapping[str, NDArray[Any]], prefix: str, architecture: Architecture
-) -> Network:
-    tensors = {name: torch.from_numpy(array) for name, array in under(arrays, prefix).items()}
-    return Network(architecture, tensors.pop("weights"), Scaling(**tensors))
+def networks_from(
+    arrays: Mapping[str, NDArray[Any]], architectures: Sequence[Architecture]
+) -> list[Network]:
+    networks = []
+    for place, architecture in enumerate(architectures):
+        tensors = {name: torch.from_numpy(x) for name, x in under(arrays, str(place)).items()}
+        networks.append(Network(architecture, tensors.pop("weights"), Scaling(**tensors)))
+    return networks
 
 
 class _Model(Description):
@@ -89,18 +95,12 @@ def dump(model: Model) -> Stored:
         readout=model.readout,
         brief=model.brief,
     )
-    arrays: dict[str, NDArray[Any]] = {}
-    for place, network in enumerate(model.networks):
-        arrays |= network_arrays(network, str(place))
-    return pack(description, arrays)
+    return pack(description, network_arrays(model.networks))
 
 
 def load(stored: Stored) -> Model:
     description, arrays = unpack(stored, _Model)
-    networks = [
-        network_from(arrays, str(place), architecture)
-        for place, architecture in enumerate(description.architectures)
-    ]
+    networks = networks_from(arrays, description.architectures)
     return Model(
         description.encoder, description.target, networks, description.readout, description.brief
     )

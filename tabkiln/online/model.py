@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tabkiln.model.model import Model, Prediction
 from tabkiln.model.network import CHUNK_ROWS, Network
-from tabkiln.model.readout import Readout
+from tabkiln.model.readout import Readout, reweighted
 from tabkiln.model.target import Classes, Target
 from tabkiln.online.mixer import Mixer
 from tabkiln.online.neighbours import Keys, Neighbours
@@ -167,9 +167,7 @@ class OnlineModel:
         if self.parent is None or (weights := self.parent.readout.class_weights) is None:
             return probabilities
         factors = np.array(self._for_each_class(weights)[: probabilities.shape[1]])
-        odds: Floats = probabilities * factors**power
-        odds /= odds.sum(axis=1, keepdims=True)
-        return odds
+        return reweighted(probabilities, factors**power)
 
     def _for_each_class(self, factors: list[float]) -> list[float]:
         return factors + [sum(factors) / len(factors)] * (self.target.outputs - len(factors))

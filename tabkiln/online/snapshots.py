@@ -40,7 +40,7 @@ def dump(learner: Learner) -> stored.Stored:
         architecture=model.network.architecture,
         progress=learner.progress,
     )
-    arrays = stored.network_arrays(model.network, "network")
+    arrays = stored.network_arrays([model.network])
     arrays |= {"errors": model.errors, "moments": learner.moments.numpy()}
     parts = {"memory": learner.memory, "mixer": model.mixer, "neighbours": model.neighbours}
     for prefix, part in parts.items():
@@ -53,7 +53,7 @@ def load(snapshot: stored.Stored, parent: Model | None) -> Learner:
     model = OnlineModel(
         **dict(description.model),
         parent=parent,
-        network=stored.network_from(arrays, "network", description.architecture),
+        network=stored.networks_from(arrays, [description.architecture])[0],
         neighbours=Neighbours(**stored.under(arrays, "neighbours")),
         mixer=Mixer(**stored.under(arrays, "mixer")),
         errors=arrays["errors"],

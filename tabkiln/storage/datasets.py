@@ -4,12 +4,12 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, Text, cast, delete, insert, select
 
 from tabkiln.errors import ConflictError, NotFoundError, quoted
 from tabkiln.storage.database import Now
 from tabkiln.storage.pages import Page, newest_first
-from tabkiln.storage.schema import UNFINISHED, datasets, jobs
+from tabkiln.storage.schema import UNFINISHED, aliases, datasets, jobs, validations, watches
 from tabkiln.tables.columns import Column
 
 
@@ -48,7 +48,17 @@ def page(connection: Connection, cursor: int | None, limit: int) -> Page[Dataset
 
 def remove(connection: Connection, dataset_id: str) -> None:
     get(connection, dataset_id, lock=True)
-    unfinished = jobs.c.status.in_(UNFINISHED) & (jobs.c.dataset == dataset_id)
+    trained = select(validations).where(validations.c.dataset == dataset_id).subquery()
+    versions = select(trained.c.name + "@" + cast(trained.c.version, Text))
+    is_compared = (jobs.c.kind == "shift") & jobs.c.model.in_(versions)
+    unfinished = jobs.c.status.in_(UNFINISHED) & ((jobs.c.dataset == dataset_id) | is_compared)
     if user := connection.scalar(select(jobs.c.id).where(unfinished).limit(1)):
         raise ConflictError(f"Job {user} needs this dataset. Cancel it, or wait for it to end.")
+    watched = select(watches.c.name).where(
+        watches.c.name == trained.c.name, aliases.c.name == trained.c.name
+    )
+    if name := connection.scalar(watched.where(aliases.c.version == trained.c.version).limit(1)):
+        raise ConflictError(
+            f"The model {quoted(name)} is watched, and is compared with this dataset."
+        )
     connection.execute(delete(datasets).where(datasets.c.id == dataset_id))

@@ -1,9 +1,9 @@
-"""The folder that the API and the workers share: datasets as Parquet, and work in progress."""
+"""The folder that the API and the workers share: datasets, jobs' outputs, and work in progress."""
 
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -21,7 +21,8 @@ class FileStore:
         self._datasets = settings.store_folder / "datasets"
         self._scratch = settings.store_folder / "scratch"
         self._shelves = settings.store_folder / "shelves"
-        for folder in (self._datasets, self._scratch, self._shelves):
+        self._outputs = settings.store_folder / "outputs"
+        for folder in (self._datasets, self._outputs, self._scratch, self._shelves):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     @contextmanager
@@ -31,15 +32,27 @@ class FileStore:
             yield Path(folder)
 
     def keep(self, dataset_id: str, file: Path) -> None:
-        _flush(file)
-        file.replace(self._path(dataset_id))
-        _flush(self._datasets)
+        _move(file, self._path(dataset_id))
 
     def open(self, dataset_id: str) -> FrameTable:
         return open_table(self._path(dataset_id))
 
     def remove(self, dataset_id: str) -> None:
         self._path(dataset_id).unlink(missing_ok=True)
+
+    def keep_output(self, job_id: str, attempt: int, write: Callable[[Path], object]) -> None:
+        """Each attempt has its own, so that a worker which has lost the job overwrites nothing."""
+        with self.scratch() as folder:
+            write(folder / "output")
+            _move(folder / "output", self.output(job_id, attempt))
+
+    def output(self, job_id: str, attempt: int) -> Path:
+        return self._outputs / f"{job_id}.{attempt}"
+
+    def remove_outputs(self, job_id: str, but: int | None = None) -> None:
+        for path in self._outputs.glob(f"{job_id}.*"):
+            if path.suffix != f".{but}":
+                path.unlink(missing_ok=True)
 
     def shelf(self, job_id: str) -> Path:
         """The folder for a job's finished trials. Another release's would not be comparable."""
@@ -62,6 +75,12 @@ class FileStore:
 
     def _path(self, dataset_id: str) -> Path:
         return self._datasets / f"{dataset_id}.parquet"
+
+
+def _move(file: Path, to: Path) -> None:
+    _flush(file)
+    file.replace(to)
+    _flush(to.parent)
 
 
 def _flush(path: Path) -> None:

@@ -22,8 +22,11 @@ from tabkiln.storage.schema import (
     models,
     remembered,
     streams,
+    verdicts,
     versions,
+    watches,
 )
+from tabkiln.storage.watches import Checked, latest
 from tabkiln.tables.encoding import Encoder
 
 PRODUCTION = "production"
@@ -83,7 +86,7 @@ class InputColumn(BaseModel):
 class Summary(BaseModel, extra="allow"):
     """What a version is and where it came from. One that a job made has the job's report too."""
 
-    kind: Literal["train", "finetune", "online"]
+    kind: Literal["train", "finetune", "shift", "online"]
     parent: int | None = Field(None, description="The version that this one went on from.")
     task: Task
     target: str
@@ -108,6 +111,7 @@ class Version(Summary):
     versions: list[int]
     aliases: dict[str, int]
     frozen: list[str] = Field(description="The aliases that refuse updates.")
+    shift: Checked | None = Field(description="The latest shift job's verdict on this model.")
 
 
 def register(
@@ -172,6 +176,7 @@ def describe(connection: Connection, head: Head) -> Version:
         versions=sorted(connection.scalars(numbers)),
         aliases=_aliases(connection, key.name),
         frozen=sorted(connection.scalars(frozen)),
+        shift=latest(connection, key.name),
     )
 
 
@@ -232,7 +237,7 @@ def remove(connection: Connection, reference: str) -> None:
     if job := connection.scalar(select(jobs.c.id).where(needed, jobs.c.status.in_(UNFINISHED))):
         raise ConflictError(f"Job {job} needs this model. Cancel it, or wait for it to end.")
     if is_whole:
-        for table in (aliases, versions, streams, remembered):
+        for table in (aliases, versions, streams, remembered, watches, verdicts):
             connection.execute(delete(table).where(table.c.name == key.name))
         return
     pointers = _aliases(connection, key.name)

@@ -73,7 +73,7 @@ jobs = Table(
     Column("serial", Integer, primary_key=True),
     Column("id", Text, nullable=False, unique=True),
     Column("kind", Text, nullable=False),
-    Column("dataset", Text, nullable=False),
+    Column("dataset", Text),
     Column("model", Text),  # the version that the spec's reference led to, as name@3
     Column("spec", JSON, nullable=False),
     Column("status", Text, nullable=False),
@@ -129,6 +129,8 @@ heads = _of_a_version(
     Column("scores", Text, nullable=False),
 )
 
+validations = _of_a_version("validations", Column("dataset", Text, nullable=False), *_stored())
+
 lessons = _of_a_version("lessons", Column("step", BigInteger, primary_key=True), *_stored())
 
 snapshots = _of_a_version(
@@ -165,6 +167,36 @@ remembered = Table(
     Column("label", Text),
     Column("note", LargeBinary),
     Index("ix_remembered_expires_at", "expires_at"),
+)
+
+watches = Table(
+    "watches",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("rows", Integer, nullable=False),
+    Column("every_seconds", Double),
+    Column("due_at", Double),
+    Column("has_news", Boolean, nullable=False),
+)
+
+samples = Table(
+    "samples",
+    metadata,
+    Column("name", Text, ForeignKey("watches.name", ondelete="CASCADE"), nullable=False),
+    Column("priority", Double, nullable=False),
+    Column("row", LargeBinary, nullable=False),
+    Index("ix_samples_name", "name", "priority"),
+)
+
+verdicts = Table(
+    "verdicts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, nullable=False),
+    Column("job", Text, nullable=False),
+    Column("verdict", Text, nullable=False),
+    Column("reason", JSON, nullable=False),  # which, unlike text, can hold any column's name
+    Column("at", Double, nullable=False),
 )
 
 aliases = Table(

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from operator import itemgetter
@@ -34,6 +34,7 @@ def tidy(cells: pl.Expr) -> pl.Expr:
 
 class Table(ABC):
     rows: int
+    before_reading: Callable[[], None] | None = None  # called for each block of a file
 
     @abstractmethod
     def cells(self, names: Sequence[str]) -> pl.Series:
@@ -42,6 +43,12 @@ class Table(ABC):
     @abstractmethod
     def require(self, names: Sequence[str]) -> None:
         """Raise unless every row has these columns."""
+
+    @abstractmethod
+    def subset(self, rows: NDArray[np.int64]) -> "Table": ...
+
+    @abstractmethod
+    def as_records(self) -> Sequence[Record]: ...
 
     def blocks(self, names: Sequence[str]) -> Iterator[Sequence[str]]:
         """The names, in runs that can be read at once."""
@@ -73,6 +80,8 @@ class FrameTable(Table):
         self._places = {name: place for place, name in enumerate(self.names)}
 
     def cells(self, names: Sequence[str]) -> pl.Series:
+        if self.before_reading:
+            self.before_reading()
         # By place, because polars takes a name such as "*" or "^a.*$" for a pattern.
         frame = self.frame.select(pl.nth([self._places[name] for name in names])).collect()
         return pl.concat([column.alias("cell") for column in frame.get_columns()])
@@ -97,6 +106,9 @@ class RecordTable(Table):
 
     def cells(self, names: Sequence[str]) -> pl.Series:
         return pl.Series("cell", list(chain.from_iterable(self.texts(names))), dtype=pl.String)
+
+    def subset(self, rows: NDArray[np.int64]) -> "RecordTable":
+        return RecordTable([self.records[row] for row in rows])
 
     def as_records(self) -> Sequence[Record]:
         return self.records

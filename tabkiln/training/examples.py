@@ -31,6 +31,7 @@ class Batch:
 class Examples:
     encoder: Encoder
     target: Target
+    table_rows: int
     source_rows: Rows  # where each example is in the table
     truth: Floats  # in the target's own units, for scoring
     row_weights: Floats  # the user's, for scoring
@@ -50,6 +51,10 @@ class Examples:
     def subset(self, rows: Rows) -> Self:
         names = ("source_rows", "truth", "row_weights", *_TENSORS)
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
+
+    def weighted(self, factors: Floats) -> Self:
+        weights = _with_mean_of_1(self.weights.numpy() * factors)
+        return replace(self, row_weights=self.row_weights * factors, weights=weights)
 
     def with_class_weights(self, factors: Floats) -> Self:
         weights = _with_mean_of_1(self.row_weights * factors[self.targets.numpy()])
@@ -103,6 +108,7 @@ def gather(encoder: Encoder, target: Target, table: Table, weight_column: str | 
     return Examples(
         encoder,
         target,
+        table_rows=table.rows,
         source_rows=kept,
         truth=truth,
         row_weights=weights,

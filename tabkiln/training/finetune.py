@@ -4,7 +4,7 @@ import json
 import math
 import time
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, groupby
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,7 +17,8 @@ from tabkiln.model.model import Model, Prediction
 from tabkiln.model.network import Network
 from tabkiln.model.readout import Readout
 from tabkiln.model.target import Classes, Quantity, Target
-from tabkiln.specs import MAX_CLASSES, CrossValidation, FinetuneSpec, Label, MetricName, Params
+from tabkiln.model.validation import Validation
+from tabkiln.specs import MAX_CLASSES, CrossValidation, FinetuneSpec, Label, MetricName
 from tabkiln.tables.columns import Column
 from tabkiln.tables.levels import distinct
 from tabkiln.tables.table import FrameTable, Table
@@ -26,8 +27,9 @@ from tabkiln.training import folds
 from tabkiln.training.diagnosis import why_diverged
 from tabkiln.training.examples import Examples, gather
 from tabkiln.training.hardware import Hardware
-from tabkiln.training.metrics import USUAL_METRICS, Metric
-from tabkiln.training.recipes import MOST_ONE_HOT, settle
+from tabkiln.training.metrics import Metric, usual_scores
+from tabkiln.training.onward import onward
+from tabkiln.training.recipes import MOST_ONE_HOT
 from tabkiln.training.report import Number
 from tabkiln.training.runner import Monitor, Runner
 from tabkiln.training.scaling import fit_scaling
@@ -35,14 +37,13 @@ from tabkiln.training.selection import Selector
 from tabkiln.training.shelf import Shelf
 from tabkiln.training.strategies import run_whole
 from tabkiln.training.study import Study
-from tabkiln.training.train import Watched, assemble
+from tabkiln.training.train import serve, watched
 from tabkiln.training.trials import Trial
 
 LEAST_ROWS = 10
 _PARTS = 5  # one is held back
 # Factors on the first training's rate: one keeps what was learned, and one can replace it.
 _PACES = (0.1, 1.0)
-_PERCEPTRON_SIZE = 30  # its weights are stored at unit length, which one mistake would swamp
 
 
 class Served(Protocol):
@@ -81,18 +82,18 @@ def finetune(
     shelf: Shelf,
     monitor: Monitor,
     hardware: Hardware,
-) -> tuple[Model, FinetuneReport]:
+) -> tuple[Model, Validation, FinetuneReport]:
     deadline, brief = time.monotonic() + (spec.time_limit or math.inf), trained.brief
-    everything = _examples(spec, trained, old.target, Watched(table, monitor), columns)
+    everything = _examples(spec, trained, old.target, watched(table, monitor), columns)
     cv = brief.cv.within(columns).model_copy(update={"folds": _PARTS})
     outer = folds.split(cv, spec.seed, everything, table, columns)[-1]
     examples = everything.subset(outer.train)
     count = max(2, min(max(_PARTS, len(trained.networks[0].weights)), len(examples) // 2))
     inner = CrossValidation(folds=count, group_column=cv.group_column)
-    split = tuple(folds.split(inner, spec.seed, examples, table, columns))
+    split = folds.split(inner, spec.seed, examples, table, columns)
     study = Study(examples, split, Metric(brief.metric, brief.positive), spec.seed, hardware.device)
     runner = Runner(study, shelf, monitor, hardware.lanes, deadline)
-    model = _train_on(spec, trained, runner)
+    model, validation = _train_on(spec, trained, runner)
 
     rows = outer.validation
     held_back = table.subset(everything.source_rows[rows])
@@ -103,13 +104,17 @@ def finetune(
     warnings = everything.warnings + runner.warnings
     if not improved:
         warnings.append("The new version is no better than the old on the held-back rows.")
-    return model, FinetuneReport(
-        metric=brief.metric,
-        rows=len(examples),
-        params=model.brief.params[0].model_dump(),
-        held_back=HeldBack(rows=len(rows), old=before, new=after),
-        improved=improved,
-        warnings=warnings,
+    return (
+        model,
+        validation,
+        FinetuneReport(
+            metric=brief.metric,
+            rows=len(examples),
+            params=model.brief.params[0].model_dump(),
+            held_back=HeldBack(rows=len(rows), old=before, new=after),
+            improved=improved,
+            warnings=warnings,
+        ),
     )
 
 
@@ -151,43 +156,33 @@ def _number_if_it_is_one(text: str) -> Label:
         return text
 
 
-def _train_on(spec: FinetuneSpec, trained: Model, runner: Runner) -> Model:
+def _train_on(spec: FinetuneSpec, trained: Model, runner: Runner) -> tuple[Model, Validation]:
     """Every network goes on at each pace, and the pace that validates best is served."""
-    study = runner.study
-    is_fixed = spec.learning_rate or trained.brief.params[0].family == "perceptron"
+    study, brief = runner.study, trained.brief.model_copy(update={"learned_shift": None})
     origins = [_origin(network, study.examples) for network in trained.networks]
-    trials = [
-        _trial(spec, params, pace, origin, study.examples, place * len(origins) + i + 1)
-        for place, pace in enumerate([1.0] if is_fixed else _PACES)
-        for i, (params, origin) in enumerate(zip(trained.brief.params, origins, strict=True))
-    ]
+    is_fixed = spec.learning_rate or brief.params[0].family == "perceptron"
+    trials: list[Trial] = []
+    for pace in [1.0] if is_fixed else _PACES:
+        params = [
+            each.model_copy(
+                update={
+                    "epochs": spec.epochs,
+                    "learning_rate": spec.learning_rate or (each.learning_rate or 1) * pace,
+                }
+            )
+            for each in brief.params
+        ]
+        trials += onward(origins, params, study.examples, len(trials) + 1)
     results = run_whole(trials, runner, progress=0.98)
-    by_pace: dict[int, list[Any]] = {}
-    for result in results:
-        if not result.diverged:
-            by_pace.setdefault((result.trial.number - 1) // len(origins), []).append(result)
-    if not by_pace:
+    if not (sound := [result for result in results if not result.diverged]):
         raise DivergedError(why_diverged(results))
-    best = min(by_pace.values(), key=lambda each: min(r.rank(study.metric.sign) for r in each))
+    paces = groupby(sound, lambda result: (result.trial.number - 1) // len(origins))
+    best = min(
+        ([*each] for _, each in paces),
+        key=lambda each: min(r.rank(study.metric.sign) for r in each),
+    )
     choice = Selector(study, runner.shelf, best, blended=True).choose()
-    return assemble(runner, choice.results, choice.readout, trained.brief)
-
-
-def _trial(
-    spec: FinetuneSpec,
-    params: Params,
-    pace: float,
-    origin: Network,
-    examples: Examples,
-    number: int,
-) -> Trial:
-    trial = settle(params.model_copy(update={"epochs": spec.epochs}), examples, number)
-    if trial.family == "perceptron":
-        origin = Network(origin.architecture, origin.weights * _PERCEPTRON_SIZE, origin.scaling)
-    elif not trial.keeps_best:  # a few new rows are soon overfitted
-        trial = replace(trial, early_stopping=trial.epochs)
-    rate = spec.learning_rate or trial.learning_rate * pace
-    return replace(trial, learning_rate=rate, architecture=origin.architecture, origin=origin)
+    return serve(runner, choice, choice.results, brief)
 
 
 def _origin(network: Network, examples: Examples) -> Network:
@@ -228,18 +223,14 @@ def _recenter(network: Network, examples: Examples, spread: torch.Tensor) -> Non
 def _scores(
     model: Served, table: Table, examples: Examples, own: Metric
 ) -> dict[MetricName, float]:
-    prediction, target = model.predict(table), examples.target
-    plain = picked = (
-        np.array(prediction.values)
-        if prediction.probabilities is None
-        else prediction.probabilities
-    )
-    if isinstance(target, Classes):
-        unknown = [(0, 0), (0, target.outputs - plain.shape[1])]
-        plain, picked = np.pad(plain, unknown), np.pad(model.readout.favour(plain), unknown)
-    return {
-        name: replace(own, name=name)(
-            examples.truth, plain if name in ("log_loss", "auc") else picked, examples.row_weights
+    prediction = model.predict(table)
+    if (probabilities := prediction.probabilities) is None:
+        answers = favoured = np.array(prediction.values)
+    else:  # the old model gives no probability to a new class
+        unknown = [(0, 0), (0, examples.target.outputs - probabilities.shape[1])]
+        answers, favoured = (
+            np.pad(x, unknown) for x in (probabilities, model.readout.favour(probabilities))
         )
-        for name in (own.name, *USUAL_METRICS[target.task])
-    }
+    return usual_scores(
+        own.name, own.positive, examples.truth, answers, favoured, examples.row_weights
+    )

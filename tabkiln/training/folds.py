@@ -3,16 +3,18 @@
 import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tabkiln.errors import InvalidInputError, quoted
 from tabkiln.model.target import Classes
+from tabkiln.model.validation import NO_HOME
 from tabkiln.specs import CrossValidation
 from tabkiln.tables.columns import Column
-from tabkiln.tables.table import Table
+from tabkiln.tables.table import Floats, Table
 from tabkiln.training.examples import Examples, Rows
 
 _FOLDS = 5
@@ -38,14 +40,14 @@ def split(
     table: Table,
     columns: Mapping[str, Column],
     effort: str = "default",
-) -> list[Fold]:
+) -> tuple[Fold, ...]:
     if cv.time_column is not None:
         times = _ranks(columns[cv.time_column], examples, table)
         return _forward_in_time(times, cv.folds or _FOLDS, cv.time_column)
     if cv.group_column is not None:
         groups = _ranks(columns[cv.group_column], examples, table)
     else:
-        groups = _copies(examples)
+        groups = copies(examples.numbers.numpy(), examples.codes.numpy(), examples.truth)
     group_count = int(groups.max()) + 1
     small = _SMALL_TABLE_ROWS[effort]
     usual = _SMALL_TABLE_FOLDS if len(examples) < small else _FOLDS
@@ -56,12 +58,18 @@ def split(
         )
     classes = examples.truth if isinstance(examples.target, Classes) else np.zeros(len(examples))
     homes = deal(groups, classes.astype(np.int64), count, np.random.default_rng(seed))
-    sizes = np.bincount(homes)
-    lengths = len(homes) - int(sizes.min()), int(sizes.max())
-    return [
-        Fold(k, np.flatnonzero(homes != k), np.flatnonzero(homes == k), *lengths)
-        for k in range(count)
-    ]
+    return by_home(homes)
+
+
+def by_home(homes: Rows, forward: bool = False) -> tuple[Fold, ...]:
+    """Each fold holds out the rows whose home it is. With `forward`, it trains on earlier homes."""
+    trains = [np.flatnonzero(homes < k if forward else homes != k) for k in range(homes.max() + 1)]
+    held_out = [np.flatnonzero(homes == k) for k in range(len(trains))]
+    longest = max(map(len, trains)), max(map(len, held_out))
+    return tuple(
+        Fold(k, train, validation, *((len(train), len(validation)) if forward else longest))
+        for k, (train, validation) in enumerate(zip(trains, held_out, strict=True))
+    )
 
 
 def all_rows(examples: Examples, number: int) -> Fold:
@@ -85,22 +93,24 @@ def deal(groups: Rows, classes: Rows, count: int, random: np.random.Generator) -
     return homes[groups]
 
 
-def _copies(examples: Examples) -> Rows:
+def copies(numbers: NDArray[Any], codes: NDArray[Any], truth: Floats | None = None) -> Rows:
     """Puts copies of a row in one group, or the network would be tested on what it has seen.
 
     Where the inputs can take so few values that rows repeat by chance, new rows will repeat them
     too, and holding all of one pattern back would be the wrong test.
     """
-    columns = [*examples.numbers.numpy().T, *examples.codes.numpy().T]
-    hashes = pl.Series(examples.truth).hash().to_numpy(writable=True)
-    chance = float(len(examples))  # how many rows would match a given row by chance
+    columns = [*numbers.T, *codes.T]
+    hashes = (
+        pl.Series(np.zeros(len(codes)) if truth is None else truth).hash().to_numpy(writable=True)
+    )
+    chance = float(len(codes))  # how many rows would match a given row by chance
     for column in map(pl.Series, columns):
         hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + column.hash().to_numpy()
         if chance > _UNLIKELY:
             chance *= float(np.square(column.unique_counts().to_numpy() / len(column)).sum())
     _, first_rows, groups = np.unique(hashes, return_index=True, return_inverse=True)
     if chance > _UNLIKELY or len(first_rows) < 50:
-        return np.arange(len(examples))
+        return np.arange(len(codes))
     return np.unique(first_rows[groups], return_inverse=True)[1]  # numbered as they first appear
 
 
@@ -113,7 +123,7 @@ def _ranks(column: Column, examples: Examples, table: Table) -> Rows:
     return cells.rank("dense").to_numpy().astype(np.int64) - 1
 
 
-def _forward_in_time(times: Rows, count: int, name: str) -> list[Fold]:
+def _forward_in_time(times: Rows, count: int, name: str) -> tuple[Fold, ...]:
     """Cuts the rows into `count + 1` periods, never between rows of the same time."""
     last = int(times.max())
     if last < count:
@@ -124,9 +134,4 @@ def _forward_in_time(times: Rows, count: int, name: str) -> list[Fold]:
     # Many rows at one time would make cuts coincide, so push them apart.
     steps = np.arange(1, count + 1)
     cuts = np.maximum.accumulate((cuts - steps).clip(0, last - count)) + steps
-    folds = []
-    for number, (start, end) in enumerate(pairwise([*cuts, last + 1])):
-        earlier = np.flatnonzero(times < start)
-        validation = np.flatnonzero((start <= times) & (times < end))
-        folds.append(Fold(number, earlier, validation, len(earlier), len(validation)))
-    return folds
+    return by_home(np.searchsorted(cuts, times, side="right") + NO_HOME, forward=True)

@@ -50,6 +50,23 @@ class Metric:
             return float(_SCORERS[self.name](truth, answers, weights))
 
 
+def usual_scores(
+    own: MetricName,
+    positive: int | None,
+    truth: Floats,
+    answers: Floats,
+    favoured: Floats,
+    weights: Floats,
+) -> dict[MetricName, float]:
+    """By a model's own metric and its task's usual ones. `favoured` is what picks the class."""
+    return {
+        name: Metric(name, positive)(
+            truth, answers if name in ("log_loss", "auc") else favoured, weights
+        )
+        for name in dict.fromkeys((own, *USUAL_METRICS[METRIC_TASKS[own]]))
+    }
+
+
 def _mean(values: Floats, weights: Floats) -> float:
     return float(values @ weights / weights.sum())
 

@@ -11,6 +11,7 @@ from tabkiln.model.readout import Readout, soften
 from tabkiln.model.target import Classes
 from tabkiln.tables.table import Floats
 from tabkiln.training.examples import Rows
+from tabkiln.training.metrics import Metric
 from tabkiln.training.study import Study
 
 Calibration = Literal["never", "if_clearly_better", "always"]
@@ -39,7 +40,8 @@ def score_unblended(study: Study, rows: Rows, outputs: Tensor) -> float:
     """One member's score. Where a threshold matters, each half of the rows sets the other's."""
     answers = study.examples.target.answers(pool(study, rows, outputs))
     if study.metric.name in _THRESHOLD_METRICS and len(rows) > 1:
-        even, odd = (_class_factors(study, rows[i::2], answers[i::2]) for i in (0, 1))
+        scored = study.examples.truth[rows], answers, study.examples.row_weights[rows]
+        even, odd = (_class_factors(study.metric, *(x[i::2] for x in scored)) for i in (0, 1))
         answers[0::2] *= odd
         answers[1::2] *= even
     return score(study, rows, answers)
@@ -63,12 +65,21 @@ def fit_readout(
     if calibration != "never":
         temperature = _temperature(readout.blend(pooled), targets, weights, calibration)
         readout = readout.model_copy(update={"temperature": temperature})
-    if study.metric.name in _THRESHOLD_METRICS:
-        factors = _class_factors(study, rows, readout.blend(pooled))
-        readout = readout.model_copy(update={"class_factors": factors.tolist()})
-    wrong = readout.favour(readout.blend(pooled)).argmax(axis=1) != targets
     class_weights = None if examples.class_weights is None else examples.class_weights.tolist()
-    return readout.model_copy(update={"error_rate": wrong.mean(), "class_weights": class_weights})
+    readout = readout.model_copy(update={"class_weights": class_weights})
+    scored = examples.truth[rows], readout.blend(pooled), examples.row_weights[rows]
+    return with_decisions(readout, study.metric, *scored)
+
+
+def with_decisions(
+    readout: Readout, metric: Metric, truth: Floats, probabilities: Floats, weights: Floats
+) -> Readout:
+    """The readout, with the way to pick a class that suits these rows, and how often it errs."""
+    if metric.name in _THRESHOLD_METRICS:
+        factors = _class_factors(metric, truth, probabilities, weights)
+        readout = readout.model_copy(update={"class_factors": factors.tolist()})
+    wrong = readout.favour(probabilities).argmax(axis=1) != truth
+    return readout.model_copy(update={"error_rate": np.average(wrong, weights=weights)})
 
 
 def _least_squares_shares(errors: Floats, weights: Floats) -> list[float]:
@@ -109,7 +120,7 @@ def _temperature(probabilities: Floats, labels: Rows, weights: Floats, when: Cal
     return float(np.exp(best)) if is_clear or when == "always" else 1.0
 
 
-def _class_factors(study: Study, rows: Rows, probabilities: Floats) -> Floats:
+def _class_factors(metric: Metric, truth: Floats, probabilities: Floats, weights: Floats) -> Floats:
     """The factors that score best: a threshold for two classes, a power of the shares for more."""
     if probabilities.shape[1] == 2:
         cuts = np.quantile(probabilities[:, 1], 1 / (1 + np.exp(np.linspace(-6, 6, 61))))
@@ -117,5 +128,5 @@ def _class_factors(study: Study, rows: Rows, probabilities: Floats) -> Floats:
     else:
         shares = probabilities.mean(axis=0) + 1e-9
         options = [shares**-power for power in (0, 0.25, 0.5, 0.75, 1)]
-    scores = [score(study, rows, probabilities * factors) for factors in options]
+    scores = [metric(truth, probabilities * factors, weights) for factors in options]
     return options[int(np.argmax(np.nan_to_num(scores)))]

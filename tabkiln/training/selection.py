@@ -31,7 +31,9 @@ class Selector:
         self._results, self._blended = results, blended
         self._pooled: dict[str, list[Floats]] = {}
 
-    def choose(self, without_fold: int | None = None) -> Choice:
+    def choose(
+        self, without_fold: int | None = None, calibration: Calibration | None = None
+    ) -> Choice:
         """The choice that the folds make, with its largest share first."""
         study = self._study
         ranked = sorted(self._results, key=lambda r: r.rank(study.metric.sign, without_fold))
@@ -43,7 +45,7 @@ class Selector:
             np.concatenate([self._out_of_fold(result)[fold.number] for fold in folds])[sample]
             for result in results
         ]
-        readout = fit_readout(study, rows[sample], pooled, _calibration(results[0]))
+        readout = fit_readout(study, rows[sample], pooled, calibration or _calibration(results[0]))
         order = [i for i in np.argsort(readout.shares)[::-1] if readout.shares[i]]
         readout = readout.model_copy(update={"shares": [readout.shares[i] for i in order]})
         return Choice([results[i] for i in order], readout)

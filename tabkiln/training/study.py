@@ -1,6 +1,7 @@
 """What all the trials of one job share, and the pieces of work that they are cut into."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -87,6 +88,10 @@ class Study:
     seed: int
     device: torch.device
     _scalings: dict[tuple[object, ...], Scaling] = field(default_factory=dict)
+
+    def of(self, examples: Examples, folds: Sequence[Fold], metric: Metric) -> "Study":
+        """Another study within the same job."""
+        return Study(examples, tuple(folds), metric, self.seed, self.device)
 
     @cached_property
     def examples_on_device(self) -> Examples:

@@ -5,10 +5,10 @@ import statistics
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 import torch
 
 from tabkiln.errors import DivergedError
@@ -16,6 +16,7 @@ from tabkiln.model.model import Brief, Model
 from tabkiln.model.network import Network, Scaling
 from tabkiln.model.readout import Readout
 from tabkiln.model.target import Classes
+from tabkiln.model.validation import NO_HOME, Validation
 from tabkiln.specs import Label, Params, TrainSpec
 from tabkiln.tables.table import Table
 from tabkiln.training import folds
@@ -39,7 +40,7 @@ _REFIT_SHARE = 0.3  # of the time limit, and of the progress
 
 def train(
     problem: Problem, table: Table, shelf: Shelf, monitor: Monitor, hardware: Hardware
-) -> tuple[Model, Report]:
+) -> tuple[Model, Validation, Report]:
     spec = problem.spec
     start, seconds = time.monotonic(), spec.time_limit or math.inf
     study = _study(problem, table, monitor, hardware)
@@ -55,7 +56,7 @@ def train(
     choice = selector.choose()
     best = choice.results[0]
     runner.deadline = start + seconds
-    served = _refit(runner, choice) if _wants_refit(spec, best.trial.family) else choice.results
+    served = refit(runner, choice) if _wants_refit(spec, best.trial.family) else choice.results
     examples = study.examples
     positive, factors = study.metric.positive, choice.readout.class_factors
     report = Report(
@@ -79,7 +80,7 @@ def train(
     brief = Brief(
         metric=problem.metric, positive=positive, cv=spec.cv, weight_column=spec.weight_column
     )
-    return assemble(runner, served, choice.readout, brief), report
+    return *serve(runner, choice, served, brief), report
 
 
 def help_train(
@@ -92,27 +93,20 @@ def help_train(
         explore(problem.spec, runner, progress=1)
 
 
-class Watched(Table):
+def watched(table: Table, monitor: Monitor) -> Table:
     """Gives the monitor a chance to cancel while a large table is read."""
-
-    def __init__(self, table: Table, monitor: Monitor) -> None:
-        self._table, self._monitor, self.rows = table, monitor, table.rows
-
-    def cells(self, names: Sequence[str]) -> pl.Series:
-        self._monitor.progress(0)
-        return self._table.cells(names)
-
-    def require(self, names: Sequence[str]) -> None:
-        self._table.require(names)
+    table = copy(table)
+    table.before_reading = lambda: monitor.progress(0)
+    return table
 
 
 def _study(problem: Problem, table: Table, monitor: Monitor, hardware: Hardware) -> Study:
-    table = Watched(table, monitor)
+    table = watched(table, monitor)
     examples = prepare(problem, table)
     spec = problem.spec
     metric = Metric(problem.metric, _positive_class(spec, examples))
     split = folds.split(spec.cv, spec.seed, examples, table, problem.columns, spec.effort)
-    return Study(examples, tuple(split), metric, spec.seed, hardware.device)
+    return Study(examples, split, metric, spec.seed, hardware.device)
 
 
 def _positive_class(spec: TrainSpec, examples: Examples) -> int | None:
@@ -132,7 +126,7 @@ def _wants_refit(spec: TrainSpec, family: str) -> bool:
     return spec.refit or spec.cv.time_column is not None or family == "perceptron"
 
 
-def _refit(runner: Runner, choice: Choice) -> list[Result]:
+def refit(runner: Runner, choice: Choice) -> list[Result]:
     """Train the chosen trials on all rows, for as long as served their folds best."""
     everything = (folds.all_rows(runner.study.examples, len(runner.study.folds)),)
     legs = []
@@ -143,6 +137,21 @@ def _refit(runner: Runner, choice: Choice) -> list[Result]:
     refitted = runner.run(legs, progress=0.98)
     is_whole = [not r.diverged and not r.records[0].out_of_time for r in refitted]
     return refitted if sum(is_whole) == len(legs) else choice.results
+
+
+def serve(
+    runner: Runner, choice: Choice, served: Sequence[Result], brief: Brief
+) -> tuple[Model, Validation]:
+    """`served` are the choice's own results, or those that were refitted from them."""
+    examples, model = runner.study.examples, assemble(runner, served, choice.readout, brief)
+    homes = np.full(examples.table_rows, NO_HOME, np.int8)
+    for fold in runner.study.folds:
+        homes[examples.source_rows[fold.validation]] = fold.number
+    if served is choice.results:
+        return model, Validation(homes)
+    return model, Validation(
+        homes, assemble(runner, choice.results, choice.readout, brief).networks
+    )
 
 
 def assemble(runner: Runner, served: Sequence[Result], readout: Readout, brief: Brief) -> Model:

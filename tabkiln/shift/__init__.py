@@ -1,0 +1,1 @@
+"""Distribution shift: how new rows differ from the training rows, and what to do about it."""

@@ -1,0 +1,23 @@
+"""Tables on their way out."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+_FORMULA = r"^[=+\-@\t\r]"
+_BATCH_ROWS = 50_000
+
+
+def csv_chunks(frame: pl.LazyFrame) -> Iterator[bytes]:
+    """Text that a spreadsheet would run gets an apostrophe before it. Numbers never do."""
+    schema = frame.collect_schema()
+    names = pl.DataFrame([[name] for name in schema], orient="col")
+    yield _escaped(names).write_csv(include_header=False).encode()
+    for batch in frame.collect_batches(chunk_size=_BATCH_ROWS):
+        yield _escaped(batch).write_csv(include_header=False).encode()
+
+
+def _escaped(frame: pl.DataFrame) -> pl.DataFrame:
+    text = pl.col(pl.String)
+    is_formula = text.str.contains(_FORMULA) & text.cast(pl.Float64, strict=False).is_null()
+    return frame.with_columns(pl.when(is_formula).then("'" + text).otherwise(text).name.keep())
