@@ -8,10 +8,19 @@ from sqlalchemy import Connection
 from tabkiln.errors import InvalidInputError, NotFoundError, listed
 from tabkiln.model.target import Classes
 from tabkiln.shift.shares import given_shares
-from tabkiln.specs import FinetuneSpec, JobSpec, ShiftSpec, TrainSpec
+from tabkiln.specs import (
+    EvaluateSpec,
+    ExportSpec,
+    FinetuneSpec,
+    JobSpec,
+    PredictSpec,
+    ShiftSpec,
+    TrainSpec,
+)
 from tabkiln.storage import datasets, jobs, registry, validations, watches
 from tabkiln.storage.jobs import Job
 from tabkiln.storage.registry import Head, Summary
+from tabkiln.tables.table import matches
 from tabkiln.training.problem import pose
 
 
@@ -26,18 +35,34 @@ def admit(connection: Connection, spec: JobSpec) -> Job:
         registry.lock(connection, registry.name_in(spec.model))
         head = registry.resolve(connection, spec.model)
     summary = registry.summary(connection, head.key)
-    needed = [column.name for column in summary.inputs]
+    if isinstance(spec, ExportSpec):
+        if head.is_online:
+            raise InvalidInputError(
+                f"model: {head.key} is an online version, which changes with each update. "
+                "Export a version that a job made."
+            )
+        return jobs.submit(connection, spec, head.key)
     if isinstance(spec, FinetuneSpec):
         _require_training(connection, head)
-        needed.append(summary.target)
-    else:
+    if isinstance(spec, ShiftSpec):
         _check_shift(connection, spec, head, summary)
+    if isinstance(spec, PredictSpec) and spec.interval and summary.classes:
+        raise InvalidInputError("interval is for regression, but this model predicts classes.")
     if spec.dataset is not None:
         with _naming("dataset"):
-            present = {c.name for c in datasets.get(connection, spec.dataset, lock=True).columns}
-        if absent := [name for name in needed if name not in present]:
-            raise InvalidInputError(f"dataset: it lacks the columns {listed(absent)}.")
+            present = [c.name for c in datasets.get(connection, spec.dataset, lock=True).columns]
+        _check_columns(spec, summary, present)
     return jobs.submit(connection, spec, head.key)
+
+
+def _check_columns(spec: JobSpec, summary: Summary, present: list[str]) -> None:
+    if isinstance(spec, PredictSpec) and (absent := [x for x in spec.keep if x not in present]):
+        raise InvalidInputError(f"keep: the dataset lacks the columns {listed(absent)}.")
+    names = [*(column.name for column in summary.inputs), summary.target]
+    found = {*present, *matches(names, present).values()}
+    needed = names if isinstance(spec, FinetuneSpec | EvaluateSpec) else names[:-1]
+    if absent := [name for name in needed if name not in found]:
+        raise InvalidInputError(f"dataset: it lacks the columns {listed(absent)}.")
 
 
 def require_training_rows(connection: Connection, head: Head) -> None:

@@ -1,11 +1,14 @@
 """The app factory."""
 
+import gc
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp
 
 from tabkiln.model.layers import use_one_thread_a_call
 from tabkiln.settings import Settings
@@ -13,18 +16,50 @@ from tabkiln.settings import Settings
 from . import problems
 from .context import Services
 from .gate import Gate
-from .routes import datasets, health, jobs, models, online, predictions, sockets, updates, watches
+from .observer import Observer
+from .routes import (
+    datasets,
+    health,
+    jobs,
+    mlflow,
+    models,
+    online,
+    predictions,
+    sockets,
+    updates,
+    v2,
+    watches,
+)
+
+# Routes are tried in turn, so those that must be quick come first.
+_ROUTES = (
+    predictions,
+    updates,
+    mlflow,
+    v2,
+    health,
+    datasets,
+    jobs,
+    models,
+    sockets,
+    online,
+    watches,
+)
 
 
-def create_app() -> FastAPI:
+def create_app() -> ASGIApp:
     settings = Settings.load()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Services]]:
         use_one_thread_a_call()
+        # Neither a busy thread nor a sweep of all that the libraries made may hold up a request.
+        sys.setswitchinterval(0.0002)
+        gc.freeze()
         services = Services(settings)
         with closing(services.database), services.sweeper.running():
             yield {"services": services}
+            await services.database.glance.close()
 
     app = FastAPIOffline(
         title="tabkiln",
@@ -34,8 +69,7 @@ def create_app() -> FastAPI:
         redoc_url=None,
         responses={"4XX": {"model": problems.Problem, "description": "`detail` names the cause."}},
     )
-    for routes in (health, datasets, jobs, models, predictions, updates, sockets, online, watches):
+    for routes in _ROUTES:
         app.include_router(routes.router)
     problems.install(app)
-    app.add_middleware(Gate, settings=settings)
-    return app
+    return Observer(Gate(app, settings))

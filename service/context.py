@@ -18,6 +18,7 @@ from tabkiln.storage.files import FileStore
 from tabkiln.storage.replies import Claim
 
 from .foreground import Foreground
+from .predictor import Predictor
 from .sweeper import Sweeper
 from .teacher import Teacher
 
@@ -29,10 +30,13 @@ class Services:
         self.settings = settings
         self.database = Database(settings)
         self.files = FileStore(settings)
-        self.catalog = Catalog()
+        self.catalog = Catalog(settings.cache_bytes)
         self.sampler = Sampler(self.database)
         self.foreground = Foreground()
         self.teacher = Teacher(self.database, self.catalog, self.foreground)
+        self.predictor = Predictor(
+            settings, self.database, self.catalog, self.sampler, self.foreground
+        )
         self.sweeper = Sweeper(settings, self.database, self.files, self.catalog, self.sampler)
 
 

@@ -14,7 +14,7 @@ from tabkiln.settings import Settings
 from .ndjson import is_ndjson
 from .problems import problem
 
-OPEN_PATHS = frozenset({"/healthz", "/readyz"})
+OPEN_PATHS = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"})
 
 
 class Gate:

@@ -50,6 +50,8 @@ def document(error: Exception) -> dict[str, Any]:
     if isinstance(error, errors.TabkilnError):
         statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
         return _document(next(statuses, 500), str(error), error.code)
+    if isinstance(error, HTTPException):
+        return _document(error.status_code, error.detail)
     if isinstance(error, RequestValidationError):
         return _document(422, " ".join(map(_explain, error.errors()[:10])))
     if isinstance(error, ClientDisconnect):
@@ -63,10 +65,16 @@ def document(error: Exception) -> dict[str, Any]:
     return _document(500, "The server met a fault of its own. Its log has the details.")
 
 
-def parse(kind: type[Body], text: bytes | str, shape: str) -> Body:
+def briefly(error: Exception) -> tuple[int, str]:
+    """A status and a cause, for other tools' protocols, which call any bad input a 400."""
+    told = document(error)
+    return 400 if told["status"] == 422 else told["status"], told["detail"]
+
+
+def validate(kind: type[Body], content: object, shape: str) -> Body:
     """For a route that reads its own body. `shape` shows what was expected."""
     try:
-        return kind.model_validate_json(text)
+        return kind.model_validate(content)
     except ValidationError as error:
         faults = error.errors(include_input=False)
         if not faults[0]["loc"]:

@@ -12,6 +12,7 @@ from tabkiln.live.updates import MOST_ROWS, Receipt, Update
 from tabkiln.storage.database import Database
 
 from .foreground import Foreground
+from .futures import settle
 
 _Queue = deque[tuple[Update, asyncio.Future[Receipt]]]
 
@@ -36,13 +37,7 @@ class Teacher:
             while queue and (rows := rows + len(queue[0][0])) <= MOST_ROWS:
                 group.append(queue.popleft())
             outcomes = await run_in_threadpool(self._teach, reference, [each for each, _ in group])
-            for (_, receipt), outcome in zip(group, outcomes, strict=True):
-                if receipt.cancelled():
-                    continue
-                if isinstance(outcome, Exception):
-                    receipt.set_exception(outcome)
-                else:
-                    receipt.set_result(outcome)
+            settle([receipt for _, receipt in group], outcomes)
         del self._queues[reference]
 
     def _teach(self, reference: str, updates: list[Update]) -> Sequence[Receipt | Exception]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import anyio
 from fastapi import Request
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
 
 from tabkiln.errors import InvalidInputError
 
@@ -29,12 +29,22 @@ async def receive_file(request: Request, folder: Path) -> Upload:
     if not is_multipart(request):
         return await _spool(request.stream(), folder, None)
     async with request.form(max_files=1) as form:
-        file = form.get("file")
-        if not isinstance(file, UploadFile):
-            raise InvalidInputError(
-                "A multipart body needs the table in a file field named `file`."
-            )
+        file = _file_in(form)
         return await _spool(_chunks(file), folder, file.filename)
+
+
+async def whole_body(request: Request) -> bytes:
+    """The file, in memory."""
+    if not is_multipart(request):
+        return await request.body()
+    async with request.form(max_files=1) as form:
+        return await _file_in(form).read()
+
+
+def _file_in(form: FormData) -> UploadFile:
+    if not isinstance(file := form.get("file"), UploadFile):
+        raise InvalidInputError("A multipart body needs the table in a file field named `file`.")
+    return file
 
 
 def is_multipart(request: Request) -> bool:

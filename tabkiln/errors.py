@@ -19,6 +19,10 @@ class BadRowError(InvalidInputError):
         super().__init__(f"Row {row}{cause}")
         self.row, self.cause = row, cause
 
+    def after(self, rows: int) -> "BadRowError":
+        """The same, in a table that has this many more rows before."""
+        return BadRowError(self.row + rows, self.cause)
+
 
 class TooLargeError(TabkilnError):
     code = "too_large"

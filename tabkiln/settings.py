@@ -9,6 +9,7 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tabkiln.errors import ConfigurationError
+from tabkiln.reading.options import Limits
 
 
 class Settings(BaseSettings):
@@ -23,6 +24,8 @@ class Settings(BaseSettings):
     cores: int | None = Field(None, ge=1)
     lease_seconds: float = Field(15, ge=1)
     remember_days: float = Field(30, gt=0, le=36_500)
+    cache_bytes: int = Field(256 << 20, ge=1)
+    encodings: str = "utf_8,utf_16,cp1252,gb18030"
     max_upload_bytes: int = Field(4 << 30, ge=1)
     max_request_bytes: int = Field(128 << 20, ge=1)
 
@@ -50,6 +53,10 @@ class Settings(BaseSettings):
         # Private, because it holds users' tables.
         self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         return self.home / name
+
+    def limits(self, is_upload: bool) -> Limits:
+        most = self.max_upload_bytes if is_upload else self.max_request_bytes
+        return Limits(most, most // 2, tuple(self.encodings.replace(" ", "").split(",")))
 
     @property
     def store_folder(self) -> Path:

@@ -267,6 +267,27 @@ class ShiftSpec(Spec):
         return self
 
 
+class PredictSpec(Spec):
+    kind: Literal["predict"]
+    model: str = Field(pattern=REFERENCE_PATTERN)
+    dataset: str = Field(pattern=NAME_PATTERN)
+    keep: list[str] = Field([], description="Columns to copy, such as an id.")
+    probabilities: bool = True
+    interval: float | None = Field(None, gt=0, lt=1)
+
+
+class EvaluateSpec(Spec):
+    kind: Literal["evaluate"]
+    model: str = Field(pattern=REFERENCE_PATTERN)
+    dataset: str = Field(pattern=NAME_PATTERN)
+    seed: int = Field(0, ge=0, lt=2**63)
+
+
+class ExportSpec(Spec):
+    kind: Literal["export"]
+    model: str = Field(pattern=REFERENCE_PATTERN)
+
+
 class WatchSpec(Spec):
     rows: int = Field(5000, ge=30, le=50_000, description="The size of the sample.")
     every_seconds: float | None = Field(
@@ -274,8 +295,11 @@ class WatchSpec(Spec):
     )
 
 
-JOB_KINDS = ("train", "finetune", "shift")
-JobSpec = Annotated[TrainSpec | FinetuneSpec | ShiftSpec, Field(discriminator="kind")]
+JOB_KINDS = ("train", "finetune", "shift", "predict", "evaluate", "export")
+JobSpec = Annotated[
+    TrainSpec | FinetuneSpec | ShiftSpec | PredictSpec | EvaluateSpec | ExportSpec,
+    Field(discriminator="kind"),
+]
 
 
 class BlankModel(Spec):

@@ -61,7 +61,7 @@ def noise(rows, columns, seed=0):
 
 
 def as_table(frame):
-    return FrameTable(frame.cast(pl.String).lazy())
+    return FrameTable(frame.cast(pl.String))
 
 
 def problem_for(frame, **spec):
@@ -107,7 +107,7 @@ def assert_refused(response, status, *words):
     assert problem.keys() == {"status", "title", "detail", "code"}
     assert problem["status"] == status
     for word in words:
-        assert word in problem["detail"]
+        assert word in problem["detail"], problem["detail"]
 
 
 def sides(rows=600, seed=0, flipped=False):

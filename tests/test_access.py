@@ -26,7 +26,7 @@ def test_every_route_but_the_health_checks_needs_the_key_before_all_else(cluster
         for verb, path in [*calls, ("get", "/docs"), ("get", "/openapi.json"), ("get", "/nowhere")]:
             for header in (b"", b"Bearer wrong", b"Bearer \xe9", f"Basic {cluster.key}".encode()):
                 reply = stranger.request(verb, path, headers={"Authorization": header})
-                if path in ("/healthz", "/readyz"):
+                if path in ("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"):
                     assert reply.status_code == 200
                 else:
                     assert_refused(reply, 401, "Bearer")

@@ -1,10 +1,13 @@
 import datetime
 import gzip
 import io
+import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import polars as pl
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -29,8 +32,18 @@ ROWS = [
 ]
 
 
+TYPED = pl.DataFrame(ROWS).with_columns(pl.col("day").str.to_datetime())
+
+
 def parquet(frame):
     frame.write_parquet(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def workbook(frame, **options):
+    with xlsxwriter.Workbook(buffer := io.BytesIO()) as book:
+        book.add_worksheet("Empty")
+        frame.write_excel(book, "Towns", **options)
     return buffer.getvalue()
 
 
@@ -50,9 +63,33 @@ def read(api, content, **query):
         CLEAN.replace("1,1.5,NA", " 1 , 1.5 , NA ").replace("n,x", "n, x "),
         CLEAN.replace("2024-01-31", "31/01/2024").replace("2024-02-01", "01/02/2024"),
         CLEAN.replace("2024-01-31", "1/31/2024").replace("2024-02-01", "2/1/2024"),
-        parquet(pl.DataFrame(ROWS).with_columns(pl.col("day").str.to_datetime())),
+        CLEAN.replace("2024-01-31", "31 Jan 2024").replace("2024-02-01", '"February 1, 2024"'),
+        CLEAN.replace("\n", "\r"),
+        "sep=\t\n" + CLEAN.replace(",", "\t").replace("Paris\t", "Paris,"),
+        "Towns, 2024\n\nExported,today,,,,\n" + CLEAN,
+        CLEAN.replace("\n", ",,\n"),
+        "\n".join(f",{line}" for line in CLEAN.splitlines()),
+        *(
+            first
+            + "\n".join(f'"{n}",{line}' if n else line for n, line in enumerate(CLEAN.splitlines()))
+            for first in ("", '"",')
+        ),
+        CLEAN.replace(",", ";")
+        .replace("Paris;", "Paris,")
+        .replace("1.5", "1,5")
+        .replace("-2e3", "-2.000"),
+        CLEAN.replace("-2e3", '"-2,000"'),
+        CLEAN.replace("-2e3", "-2 000"),
+        CLEAN.encode("utf-16"),
+        json.dumps(ROWS),
+        json.dumps({"rows": ROWS}, indent=2),
+        "\n".join(json.dumps({k: x for k, x in row.items() if x is not None}) for row in ROWS),
+        parquet(TYPED),
+        TYPED.write_ipc(None).getvalue(),
+        TYPED.write_ipc_stream(None).getvalue(),
+        workbook(TYPED, position="B3"),
     ],
-    ids=range(9),
+    ids=count(),
 )
 def test_every_form_of_a_table_reads_the_same(api, content):
     dataset, rows = read(api, content)
@@ -90,10 +127,56 @@ def test_dates_that_could_be_either_way_are_named_and_can_be_settled(api):
     assert (dataset["warnings"], rows[0]) == ([], {"when": "2024-01-02T00:00:00"})
 
 
-def test_numbers_with_commas_are_named(api):
-    dataset, _ = read(api, 'price;"a,b,c"\n1,5;x\n2;y\n')
-    assert [column["name"] for column in dataset["columns"]] == ["price", "a,b,c"]
-    assert "'price' is not read as numbers, because row 1 has '1,5'" in dataset["warnings"][0]
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [("cp1252", "Zürich €"), ("gb18030", "北京市"), ("utf-8", "Łódź"), ("utf-16", "Łódź")],
+)
+def test_text_is_decoded_even_if_it_shows_its_encoding_late(api, encoding, word):
+    content = ("city,n\n" + "Paris,1\n" * 200_000 + f"{word},2\n").encode(encoding)
+    dataset = api.call("POST", "/v1/datasets", content=content)
+    assert dataset["reading"]["encoding"] == encoding
+    last = api.call("GET", f"/v1/datasets/{dataset['id']}/rows?offset=200000")["rows"]
+    assert last == [{"city": word, "n": 2}]
+
+
+@pytest.mark.parametrize(
+    ("content", "query", "first"),
+    [
+        ("1.5,a\n2.5,b\n", {}, {"column_1": 1.5, "column_2": "a"}),
+        ("0,1,y\n5,6,a\n7,8,b\n", {}, {"0": 5, "1": 6, "y": "a"}),
+        ("a,b\nc,d\n", {"header_row": 0}, {"column_1": "a", "column_2": "b"}),
+        ("10,20\n1,2\n", {"header_row": 1}, {"10": 1, "20": 2}),
+        ("a,b\nkg,m\n1,2\n3,4\n", {"first_row": 3}, {"a": 1, "b": 2}),
+        ("a,b\nkg,m\n1,2\n3,4\n", {"header_row": 2}, {"kg": 1, "m": 2}),
+        ("a b\n1 2\n", {"separator": " "}, {"a": 1, "b": 2}),
+        ("a;b\n1,234;2\n", {"decimal": ","}, {"a": 1.234, "b": 2}),
+        ("a;b\n1,234;2\n", {"decimal": "."}, {"a": 1234, "b": 2}),
+        ("a;b;c\n1,234;1.234;0,5\n", {}, {"a": 1.234, "b": 1234, "c": 0.5}),
+        ("a;b\n-99,0;x\n2,5;y\n", {"missing": ["-99", "x"]}, {"a": None, "b": None}),
+        ("a\nЖ\n".encode("koi8-r"), {"encoding": "koi8-r"}, {"a": "Ж"}),
+        ('"a","b"\n"Ann",1,2\n"Bob",3,4\n', {}, {"column_1": "Ann", "a": 1, "b": 2}),
+        (
+            workbook(pl.DataFrame({"a": [0.1234567890123456], "b": [1e-12]})),
+            {"sheet": "2"},
+            {"a": 0.1234567890123456, "b": 1e-12},
+        ),
+    ],
+    ids=count(),
+)
+def test_each_guess_is_made_or_can_be_overridden(api, content, query, first):
+    assert read(api, content, **query)[1][0] == first
+
+
+def test_the_reply_says_how_the_file_was_read_and_what_was_skipped(api):
+    dataset, _ = read(api, "Prices\n\na;b\n1,5;é\n;\n2,5;è\n".encode("cp1252"))
+    assert dataset["reading"] == {
+        "format": "csv", "encoding": "cp1252", "separator": ";", "header_row": 3,
+        "sheet": None, "decimal": ",",
+    }  # fmt: skip
+    assert ["title" in dataset["warnings"][0], "1 empty" in dataset["warnings"][1]] == [True, True]
+    for query, cause in [({"encoding": "zip"}, "encoding"), ({"header_row": 9}, "row 9")]:
+        assert_refused(api.post("/v1/datasets", content=CLEAN, params=query), 422, cause)
+    assert_refused(api.post("/v1/datasets?sheet=x", content=workbook(TYPED)), 422, "'Towns'")
 
 
 def test_no_digit_of_a_long_number_is_lost(api):
@@ -142,10 +225,15 @@ def test_values_come_back_as_they_went_in(api, records, as_parquet):
         (b"a,b,a\n1,2,3\n", "'a'"),
         (b"a,b\n1,2\n1,2,3\n", "Line 3 has 3 cells"),
         (b'a,b\n1,2\n3,"4\n5,6\n', "Line 3 has a quote"),
-        (b"Sales,,\na,b,c\n1,2,3\n", "title"),
-        (b"Sales\na,b,c\n1,2,3\n", "title"),
-        (b"a,b\n1,caf\xe9\n", "Line 2 is not UTF-8"),
-        (b"\x89PNG\r\n\x1a\n\0\0", "UTF-8"),
+        (b'Sales\n\na,b\n"x\ny",2\n1,2,3\n', "Line 6 has 3 cells"),
+        (b"a,b\n" + b"1,2\n" * 99_999 + b"1,2,3\n", "Line 100001 has 3 cells"),
+        (b"a,b\nkg,m\n1,2\n3,4\n", "first_row"),
+        (b'a,b\n"1,234",2\n', "`decimal`"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "not a table"),
+        (b"PK\x03\x04 and no more", "workbook"),
+        (gzip.compress(gzip.compress(CLEAN.encode())), "gzip"),
+        (b'[{"a": 1}, {"a": [1]}]', "Row 2"),
+        (b'{"a": 1}\n{"a": 2}\n{"a": }', "Line 3"),
         (gzip.compress(CLEAN.encode())[:-12], "gzip"),
         (parquet(curve())[:-30], "Parquet"),
         (parquet(pl.DataFrame({"tags": [[1], [2]]})), "'tags'"),

@@ -4,6 +4,7 @@
 that too, but with the embedded broker it deadlocks when an idle child is killed.
 """
 
+import logging.config
 import os
 import signal
 import socket
@@ -13,6 +14,7 @@ from typing import Any
 
 from celery import signals
 
+from tabkiln import logs
 from tabkiln.settings import Settings
 from tabkiln.storage import broker
 
@@ -25,6 +27,7 @@ def main() -> None:
     settings, stopping = Settings.load(), threading.Event()
     slot = Slot(settings, stopping)
     app = broker.connect(settings)
+    signals.setup_logging.connect(_set_up_logging)
 
     @app.task(name=broker.WAKE)  # type: ignore[untyped-decorator]
     def wake() -> None:
@@ -46,6 +49,10 @@ def main() -> None:
         without_mingle=True,
         without_heartbeat=True,
     ).start()
+
+
+def _set_up_logging(**_: Any) -> None:
+    logging.config.dictConfig(logs.CONFIG)
 
 
 def _stop_with_parent() -> None:

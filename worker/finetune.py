@@ -1,8 +1,7 @@
 """The `finetune` job."""
 
-from tabkiln.live.catalog import Catalog, trained_parent
+from tabkiln.live.catalog import trained_parent
 from tabkiln.specs import FinetuneSpec
-from tabkiln.storage import registry
 from tabkiln.training.finetune import finetune
 
 from .attempt import Attempt
@@ -13,9 +12,7 @@ def run(workshop: Workshop, attempt: Attempt) -> None:
     lease = attempt.lease
     spec = FinetuneSpec.model_validate(lease.spec)
     (dataset, table), shelf = workshop.open(lease), workshop.shelf(lease)
-    with workshop.database.read() as connection:
-        head = registry.resolve(connection, str(lease.model))
-        old = Catalog().model(connection, head)
+    head, old = workshop.model(lease)
     columns = {column.name: column for column in dataset.columns}
     model, validation, report = finetune(
         spec, trained_parent(old), old, table, columns, shelf, attempt, workshop.hardware

@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from tabkiln.live.catalog import Catalog, trained_parent
+from tabkiln.live.catalog import trained_parent
 from tabkiln.live.sampler import sampled_table
 from tabkiln.model.validation import Validation
 from tabkiln.shift.shift import Trained, examine
 from tabkiln.specs import ShiftSpec
-from tabkiln.storage import datasets, registry, validations, watches
+from tabkiln.storage import datasets, validations, watches
 from tabkiln.tables.table import Table
 
 from .attempt import Attempt
@@ -17,9 +17,9 @@ from .workshop import Workshop
 def run(workshop: Workshop, attempt: Attempt) -> None:
     lease = attempt.lease
     spec = ShiftSpec.model_validate(lease.spec)
+    head, served = workshop.model(lease)
+    model = trained_parent(served)
     with workshop.database.read() as connection:
-        head = registry.resolve(connection, str(lease.model))
-        model = trained_parent(Catalog().model(connection, head))
         dataset_id, packed = validations.fetch(connection, head.key)
         dataset = datasets.get(connection, dataset_id)
         table: Table = (

@@ -4,7 +4,7 @@ import logging
 import threading
 from contextlib import suppress
 
-from tabkiln.errors import TabkilnError
+from tabkiln.errors import NotFoundError, TabkilnError
 from tabkiln.model.layers import use_one_thread_a_call
 from tabkiln.settings import Settings
 from tabkiln.storage import jobs, leases
@@ -15,13 +15,20 @@ from tabkiln.storage.leases import Lease, LeaseLostError
 from tabkiln.training.hardware import Hardware
 from tabkiln.training.lanes import LaneKilledError
 
-from . import finetune, shift, train
+from . import applying, finetune, shift, train
 from .attempt import Attempt, Help, StoppingError
 from .workshop import Workshop
 
 logger = logging.getLogger("tabkiln.worker")
 
-_HANDLERS = {"train": train.run, "finetune": finetune.run, "shift": shift.run}
+_HANDLERS = {
+    "train": train.run,
+    "finetune": finetune.run,
+    "shift": shift.run,
+    "predict": applying.predict,
+    "evaluate": applying.evaluate,
+    "export": applying.export,
+}
 
 
 class Slot:
@@ -72,11 +79,15 @@ class Slot:
         self._clear_if_ended(lease.job_id)
 
     def _clear_if_ended(self, job_id: str) -> None:
-        with self._database.read() as connection:
+        job = None
+        with suppress(NotFoundError), self._database.read() as connection:
             job = jobs.get(connection, job_id)
-        if job.has_ended:
+        if job is None or job.has_ended:
+            logger.info(
+                "A job ended", extra={"facts": {"job": job_id, "status": job and job.status}}
+            )
             self._files.clear_shelf(job_id)
-            self._files.remove_outputs(job_id, but=job.attempt if job.result else None)
+            self._files.remove_outputs(job_id, but=job.attempt if job and job.result else None)
 
 
 def _failure(error: Exception, job_id: str) -> Failure:
@@ -85,5 +96,5 @@ def _failure(error: Exception, job_id: str) -> Failure:
     if isinstance(error, MemoryError):
         detail = "The worker ran out of memory. Try a smaller network or a smaller batch_size."
         return Failure(code="out_of_memory", detail=detail)
-    logger.error("Job %s failed", job_id, exc_info=error)
+    logger.error("A job failed", exc_info=error, extra={"facts": {"job": job_id}})
     return Failure(code="internal", detail="The worker met a fault of its own. Its log has more.")

@@ -5,6 +5,8 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from tabkiln.live.answers import Served
+from tabkiln.live.catalog import Catalog
 from tabkiln.model import stored
 from tabkiln.model.model import Model
 from tabkiln.model.validation import Validation
@@ -13,6 +15,7 @@ from tabkiln.storage.database import Database
 from tabkiln.storage.datasets import Dataset
 from tabkiln.storage.files import FileStore
 from tabkiln.storage.leases import Lease
+from tabkiln.storage.registry import Head
 from tabkiln.tables.table import FrameTable
 from tabkiln.training.hardware import Hardware
 from tabkiln.training.shelf import Shelf
@@ -28,6 +31,11 @@ class Workshop:
         with self.database.read() as connection:
             dataset = datasets.get(connection, lease.spec["dataset"])
         return dataset, self.files.open(dataset.id)
+
+    def model(self, lease: Lease) -> tuple[Head, Served]:
+        with self.database.read() as connection:
+            head = registry.resolve(connection, str(lease.model))
+            return head, Catalog().model(connection, head)
 
     def shelf(self, lease: Lease) -> Shelf:
         return Shelf(self.files.shelf(lease.job_id), lease.attempt)

@@ -6,11 +6,13 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from tabkiln.errors import ConflictError
+from tabkiln.reading import files
+from tabkiln.reading.options import ReadOptions
+from tabkiln.reading.source import Source
 from tabkiln.storage import datasets
 from tabkiln.storage.datasets import Dataset, NewDataset
 from tabkiln.storage.pages import Page
 from tabkiln.tables.columns import describe, understood_rows
-from tabkiln.tables.files import convert
 from tabkiln.tables.table import FrameTable
 
 from ..context import Change, Cursor, Idempotent, Limit, Services, Shared
@@ -19,9 +21,8 @@ from ..uploads import FILE_BODIES, Upload, receive_file
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
 
-class UploadOptions(BaseModel, extra="forbid"):
+class UploadOptions(ReadOptions):
     name: str | None = Field(None, min_length=1, max_length=200)
-    separator: str | None = Field(None, pattern=r"^[\t !#-~]$")
     day_first: bool | None = Field(None, description="Settles dates such as 01/02/2024.")
 
 
@@ -37,7 +38,7 @@ async def upload_dataset(
     services: Shared,
     change: Idempotent,
 ) -> Dataset:
-    """Store a CSV or Parquet file, gzipped or not. The format is told from the content."""
+    """Store a CSV, Excel, Parquet, Arrow or JSON file, gzipped or not, told by its content."""
     with services.files.scratch() as folder:
         upload = await receive_file(request, folder)
         dataset = await run_in_threadpool(_store, upload, options, services, change)
@@ -46,19 +47,19 @@ async def upload_dataset(
 
 
 def _store(upload: Upload, options: UploadOptions, services: Services, change: Change) -> Dataset:
-    conversion = convert(upload.path, services.settings.max_upload_bytes, options.separator)
-    columns, warnings = describe(conversion.table, conversion.declared_text, options.day_first)
+    file = files.read(Source(upload.path), options, services.settings.limits(is_upload=True))
+    columns, warnings = describe(file.table, file.declared_text, options.day_first)
     new = NewDataset(
         id=uuid4().hex,
         name=options.name or "".join(filter(str.isprintable, upload.filename or "dataset"))[:200],
-        format=conversion.format,
+        reading=file.reading,
         sha256=upload.sha256,
-        rows=conversion.table.rows,
+        rows=file.table.rows,
         columns=columns,
-        warnings=conversion.warnings + warnings,
+        warnings=file.warnings + warnings,
     )
     # The file goes first, so that a dataset that is listed always has its cells.
-    services.files.keep(new.id, conversion.path)
+    services.files.keep(new.id, file.table.path)
     try:
         dataset = change.commit(new.sha256, Dataset, lambda db: datasets.add(db, new))
     except ConflictError:  # after any other error, the row may have been committed
@@ -92,7 +93,7 @@ def get_rows(
     """Rows as they were understood: numbers as numbers, missing as null, dates in ISO 8601."""
     dataset = get_dataset(dataset_id, services)
     frame = services.files.open(dataset.id).frame.slice(min(offset, dataset.rows), limit)
-    return Rows(rows=understood_rows(FrameTable(frame.collect().lazy()), dataset.columns))
+    return Rows(rows=understood_rows(FrameTable(frame.collect()), dataset.columns))
 
 
 @router.delete("/{dataset_id}", status_code=204)

@@ -1,8 +1,9 @@
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Response
 
 from tabkiln.storage import migrate
 
 from ..context import Shared
+from ..metrics import MEDIA_TYPE, exposition
 
 router = APIRouter(tags=["health"])
 
@@ -19,3 +20,9 @@ def ready(services: Shared) -> dict[str, str]:
     if not migrate.is_current(services.database):
         raise HTTPException(503, "The database is not at this release's migration.")
     return {"status": "ok"}
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(services: Shared) -> Response:
+    """For Prometheus: the requests of all this server's processes, the jobs and the models."""
+    return Response(exposition(services.database), media_type=MEDIA_TYPE)

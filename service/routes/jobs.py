@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from tabkiln.errors import ConflictError, NotFoundError
+from tabkiln.errors import ConflictError, InvalidInputError, NotFoundError
 from tabkiln.specs import JobSpec
 from tabkiln.storage import jobs
 from tabkiln.storage.jobs import Job
@@ -85,18 +85,32 @@ def list_trials(
 
 
 @router.get("/{job_id}/output", response_class=Response)
-def get_output(job: Found, services: Shared, format: Literal["csv", "parquet"] = "csv") -> Response:
-    """The job's table, if it makes one."""
+def get_output(
+    job: Found, services: Shared, format: Literal["csv", "parquet", "onnx"] = "csv"
+) -> Response:
+    """The job's table, or an export's ONNX file."""
     if job.status != "succeeded":
         raise ConflictError(f"The job has no output, because its status is {job.status}.")
     if not (path := services.files.output(job.id, job.attempt)).exists():
         raise NotFoundError(f"This {job.kind} job made no table.")
+    if format == "onnx" and job.kind != "export":
+        raise InvalidInputError("format: only an export job makes an ONNX file.")
+    if job.kind == "export":
+        return FileResponse(path, filename=f"{job.id}.onnx", media_type="application/octet-stream")
     headers = {"Content-Disposition": f'attachment; filename="{job.id}.{format}"'}
     if format == "parquet":
         return FileResponse(path, headers=headers, media_type="application/vnd.apache.parquet")
     return StreamingResponse(
         csv_chunks(pl.scan_parquet(path, glob=False)), 200, headers, "text/csv"
     )
+
+
+@router.delete("/{job_id}", status_code=204)
+def delete_job(job_id: str, services: Shared) -> None:
+    """With its trials and its output. A version that it made stays."""
+    with services.database.write() as connection:
+        jobs.remove(connection, job_id)
+    services.files.remove_outputs(job_id)
 
 
 @router.post("/{job_id}/cancel")

@@ -3,12 +3,12 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from tabkiln.live import versions
-from tabkiln.specs import BlankModel, Spec
+from tabkiln.specs import NAME_PATTERN, BlankModel, Spec
 from tabkiln.storage import registry
 from tabkiln.storage.pages import Page
 from tabkiln.storage.registry import Version, VersionKey
 
-from ..context import Idempotent, Limit, Shared
+from ..context import Cursor, Idempotent, Limit, Shared
 
 router = APIRouter(prefix="/v1/models", tags=["models"])
 
@@ -16,6 +16,11 @@ router = APIRouter(prefix="/v1/models", tags=["models"])
 class AliasTarget(Spec):
     version: int = Field(ge=1, lt=10**9)
     frozen: bool = Field(False, description="Refuse updates through this alias.")
+
+
+class Rollback(Spec):
+    alias: str = Field(registry.PRODUCTION, pattern=NAME_PATTERN)
+    frozen: bool | None = Field(None, description="By default, if it leaves an online version.")
 
 
 class Alias(BaseModel):
@@ -56,6 +61,33 @@ def delete_model(reference: str, services: Shared) -> None:
     """`name` deletes every version. `name@3` deletes one, unless an alias points at it."""
     with services.database.write() as connection:
         registry.remove(connection, reference)
+    services.database.give_back_space()
+
+
+@router.get("/{name}/versions")
+def list_versions(
+    name: str, services: Shared, cursor: Cursor = None, limit: Limit = 100
+) -> Page[Version]:
+    """Newest first."""
+    with services.database.read() as connection:
+        return registry.version_page(connection, name, cursor, limit)
+
+
+@router.post("/{name}/rollback")
+def roll_back(name: str, change: Idempotent, asked: Rollback = Rollback()) -> Alias:  # noqa: B008
+    """Point an alias where it pointed before. Each call goes one further back."""
+
+    def move(connection: Connection) -> Alias:
+        head = registry.roll_back(connection, name, asked.alias, asked.frozen)
+        return Alias(model=name, alias=asked.alias, version=head.key.version, frozen=head.frozen)
+
+    return change.commit(asked.model_dump_json(), Alias, move)
+
+
+@router.delete("/{name}/aliases/{alias}", status_code=204)
+def delete_alias(name: str, alias: str, services: Shared) -> None:
+    with services.database.write() as connection:
+        registry.remove_alias(connection, name, alias)
 
 
 @router.put("/{name}/aliases/{alias}")

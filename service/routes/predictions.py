@@ -1,31 +1,37 @@
+import io
 import json
-import re
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, Field
-from sqlalchemy import Connection
+import polars as pl
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel, Field, InstanceOf, WithJsonSchema
+from pydantic_core import to_json
 
-from tabkiln.errors import TooLargeError
-from tabkiln.live import notes
-from tabkiln.live.updates import MOST_ROWS
+from tabkiln.live.answers import as_columns, as_frame
 from tabkiln.model.target import Classes
-from tabkiln.online.forecasts import foresee
-from tabkiln.online.model import OnlineModel
+from tabkiln.reading import files, records
+from tabkiln.reading.options import ReadOptions
+from tabkiln.reading.source import Source
 from tabkiln.specs import Label
-from tabkiln.storage import registry, remembered
-from tabkiln.tables.files import convert
-from tabkiln.tables.table import FrameTable, RecordTable, Table
+from tabkiln.storage.replies import Claim
+from tabkiln.tables.table import RecordTable
+from tabkiln.tables.writing import csv_chunks
 
 from .. import problems
-from ..context import Change, Idempotent, Services, Shared
-from ..uploads import FILE_BODIES, is_multipart, receive_file
+from ..context import Services
+from ..direct import DirectRoute, services_of
+from ..predictor import Answer, Question
+from ..uploads import FILE_BODIES, whole_body
 
-router = APIRouter(prefix="/v1/models", tags=["predictions"])
+router = APIRouter(prefix="/v1/models", tags=["predictions"], route_class=DirectRoute)
 
-_LOOKS_LIKE_JSON = re.compile(rb'\s*(\[\s*)?\{\s*["}]')
+JsonRow = Annotated[
+    InstanceOf[dict[str, Any]], WithJsonSchema({"type": "object"})
+]  # and not copied
+_SHAPE = '{"rows": [{column: value}]}'
+_JSON = "application/json"
 
 
 class PredictOptions(BaseModel, extra="forbid"):
@@ -34,7 +40,11 @@ class PredictOptions(BaseModel, extra="forbid"):
 
 
 class PredictRequest(PredictOptions):
-    rows: list[dict[str, Any]] = Field(min_length=1)
+    rows: list[JsonRow] = Field(min_length=1)
+
+
+class PredictQuery(PredictOptions, ReadOptions):
+    pass
 
 
 class Predictions(BaseModel):
@@ -49,91 +59,147 @@ class Predictions(BaseModel):
     warnings: list[str]
 
 
-_BODIES = {"application/json": {"schema": PredictRequest.model_json_schema()}} | FILE_BODIES
+def _buffered(write: Callable[[pl.DataFrame, io.BytesIO], object], frame: pl.DataFrame) -> bytes:
+    write(frame, buffer := io.BytesIO())
+    return buffer.getvalue()
 
 
-@router.post(
-    "/{reference}/predict",
-    response_model=Predictions,
-    openapi_extra={"requestBody": {"content": _BODIES}},
-)
-async def predict(
-    reference: str,
-    request: Request,
-    options: Annotated[PredictOptions, Query()],
-    services: Shared,
-    change: Idempotent,
-) -> Response:
-    """Predict for raw rows, as JSON or as any file that could be uploaded as a dataset."""
-
-    def answer_json(body: bytes) -> Response:
-        asked = problems.parse(PredictRequest, body, '{"rows": [{column: value}]}')
-        asked = asked.model_copy(update=options.model_dump(exclude_defaults=True))
-        return _respond(answer(services, reference, RecordTable(asked.rows), asked, change))
-
-    def answer_file(path: Path) -> Response:
-        conversion = convert(path, services.settings.max_request_bytes)
-        table = FrameTable(conversion.table.frame.collect().lazy())
-        reply = answer(services, reference, table, options, change)
-        reply.warnings = conversion.warnings + reply.warnings
-        return _respond(reply)
-
-    if not is_multipart(request) and _is_json(request, body := await request.body()):
-        with services.foreground.work():
-            return await run_in_threadpool(answer_json, body)
-    with services.files.scratch() as folder:
-        upload = await receive_file(request, folder)
-        with services.foreground.work():
-            return await run_in_threadpool(answer_file, upload.path)
+_OLDEST = pl.CompatLevel.oldest()  # for any Arrow reader
+_WRITERS: dict[str, Callable[[pl.DataFrame], bytes]] = {
+    "text/csv": lambda frame: b"".join(csv_chunks(frame)),
+    "application/vnd.apache.parquet": partial(_buffered, pl.DataFrame.write_parquet),
+    "application/x-parquet": partial(_buffered, pl.DataFrame.write_parquet),
+    "application/vnd.apache.arrow.stream": partial(
+        _buffered, partial(pl.DataFrame.write_ipc_stream, compat_level=_OLDEST)
+    ),
+    "application/vnd.apache.arrow.file": partial(
+        _buffered, partial(pl.DataFrame.write_ipc, compat_level=_OLDEST)
+    ),
+}
+_NO_QUERY = PredictQuery()
+_DOCUMENTED = {
+    "requestBody": {
+        "content": {_JSON: {"schema": PredictRequest.model_json_schema()}} | FILE_BODIES
+    },
+    "parameters": [
+        {"name": name, "in": "query", "schema": schema}
+        for name, schema in PredictQuery.model_json_schema()["properties"].items()
+    ],
+    "responses": {"200": {"content": {kind: {} for kind in _WRITERS}}},
+}
 
 
-def _is_json(request: Request, body: bytes) -> bool:
-    # The content counts too, because `curl -d` calls everything a form.
-    return "json" in request.headers.get("content-type", "") or bool(_LOOKS_LIKE_JSON.match(body))
+@router.post("/{reference}/predict", response_model=Predictions, openapi_extra=_DOCUMENTED)
+async def predict(request: Request, reference: str) -> Response:
+    """Predict for raw rows, as JSON or as any file that could be uploaded as a dataset.
 
+    `Accept` may ask for the answers as CSV, Parquet or Arrow.
+    """
+    services, query = services_of(request), _query(request)
+    wanted, body = _wanted(request.headers.get("accept", "*/*")), await whole_body(request)
+    is_json = is_json_request(request, body)
 
-def _respond(reply: Predictions) -> Response:
-    return Response(reply.model_dump_json(exclude_none=True), media_type="application/json")
-
-
-def answer(
-    services: Services,
-    reference: str,
-    table: Table,
-    options: PredictOptions,
-    change: Change,
-) -> Predictions:
-    with services.database.read() as connection:
-        head = registry.resolve(connection, reference)
-        model = services.catalog.model(connection, head)
-    if options.remember and table.rows > MOST_ROWS:
-        raise TooLargeError(f"At most {MOST_ROWS:,} rows can be remembered in one request.")
-    if options.remember:
-        prediction, forecast = foresee(model, table, options.interval)
-    else:
-        prediction = model.predict(table, options.interval)
-    services.sampler.offer(head.key.name, table, model.encoder)
-    reply = Predictions.model_construct(
-        model=head.key.name,
-        version=head.key.version,
-        step=model.step if isinstance(model, OnlineModel) else 0,
-        predictions=prediction.values,
-        warnings=prediction.warnings,
-    )
-    if isinstance(model.target, Classes) and prediction.probabilities is not None:
-        reply.classes = model.target.labels
-        reply.probabilities = prediction.probabilities.tolist()
-    if prediction.intervals is not None:
-        reply.intervals = prediction.intervals.tolist()
-    if not options.remember:
-        return reply
-    rows = table.as_records()
-    written = notes.write(rows, model.target, reply.step, forecast)
-
-    def keep(connection: Connection) -> Predictions:
-        seconds = services.settings.remember_days * 86_400
-        return reply.model_copy(
-            update={"ids": remembered.add(connection, head.key, written, seconds)}
+    def read(names: list[str]) -> Question:
+        question = (
+            _json_question(services, body)
+            if is_json
+            else file_question(services, body, query, names)
         )
+        question.interval = question.interval or query.interval
+        question.remember |= query.remember
+        if question.remember and (key := request.headers.get("idempotency-key")):
+            question.claim = Claim.of(key[:255], f"{request.url.path}?{request.url.query}", body)
+        return question
 
-    return change.commit(json.dumps([rows, options.interval]), Predictions, keep)
+    write = _json_reply if wanted == _JSON else partial(_table_reply, wanted)
+    return await services.predictor.serve(
+        reference, len(body), read, write, is_json and wanted == _JSON
+    )
+
+
+def _query(request: Request) -> PredictQuery:
+    if not request.scope["query_string"]:
+        return _NO_QUERY
+    given = {**request.query_params, "missing": request.query_params.getlist("missing")}
+    return problems.validate(PredictQuery, given, "a query")
+
+
+def _wanted(accept: str) -> str:
+    """The kind of reply with the highest `q`. JSON, if it names none that there is."""
+    best, best_share = _JSON, 0.0
+    for entry in accept.lower().replace(" ", "").split(","):
+        kind, _, share = entry.partition(";q=")
+        kind = {"*/*": _JSON, "text/*": "text/csv"}.get(kind, kind.partition(";")[0])
+        value = float(share) if share.replace(".", "", 1).isdecimal() else 1.0
+        if value > best_share and (kind == _JSON or kind in _WRITERS):
+            best, best_share = kind, value
+    return best
+
+
+def is_json_request(request: Request, body: bytes) -> bool:
+    """The content counts too, because `curl -d` calls everything a form."""
+    if records.is_a_file_of_rows(body):
+        return False
+    return _JSON in request.headers.get("content-type", "") or bool(
+        records.LOOKS_LIKE_JSON.match(body)
+    )
+
+
+def _json_question(services: Services, body: bytes) -> Question:
+    content = records.parse(body, services.foreground.give_way)
+    asked = problems.validate(PredictRequest, content, _SHAPE)
+    return Question(RecordTable(asked.rows), asked.interval, asked.remember)
+
+
+def file_question(
+    services: Services, body: bytes, options: ReadOptions, names: list[str]
+) -> Question:
+    file = files.read(Source(body), options, services.settings.limits(is_upload=False), names)
+    return Question(file.table, warnings=file.warnings)
+
+
+def as_json(answer: Answer) -> dict[str, Any]:
+    """In the shape of `Predictions`."""
+    prediction, (name, version) = answer.prediction, answer.key
+    reply = {
+        "model": name,
+        "version": version,
+        "step": answer.step,
+        "predictions": prediction.values,
+    }
+    if isinstance(answer.target, Classes) and prediction.probabilities is not None:
+        reply |= {
+            "classes": answer.target.labels,
+            "probabilities": prediction.probabilities.tolist(),
+        }
+    if prediction.intervals is not None:
+        reply["intervals"] = prediction.intervals.tolist()
+    if answer.ids is not None:
+        reply["ids"] = answer.ids
+    return reply | {"warnings": prediction.warnings}
+
+
+def json_response(
+    content: object, status: int = 200, headers: dict[str, str] | None = None
+) -> Response:
+    return Response(to_json(content, inf_nan_mode="null"), status, headers, _JSON)
+
+
+def version_headers(answer: Answer) -> dict[str, str]:
+    """For a reply whose body has no room for them."""
+    headers = {"Tabkiln-Version": str(answer.key.version), "Tabkiln-Step": str(answer.step)}
+    if warnings := answer.prediction.warnings:
+        headers["Tabkiln-Warnings"] = json.dumps([text[:300] for text in warnings[:3]]).replace(
+            "\x7f", ""
+        )
+    return headers
+
+
+def _json_reply(answer: Answer) -> Response:
+    return json_response(as_json(answer))
+
+
+def _table_reply(kind: str, answer: Answer) -> Response:
+    ids = [] if answer.ids is None else [pl.Series("id", answer.ids)]
+    frame = as_frame(ids, as_columns(answer.target, answer.prediction))
+    return Response(_WRITERS[kind](frame), 200, version_headers(answer), kind)

@@ -2,16 +2,16 @@ import json
 from typing import Any, Literal
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
-from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from tabkiln.storage import registry
+from tabkiln.reading import records
 from tabkiln.storage.replies import Claim
 from tabkiln.tables.table import RecordTable
 
 from .. import problems
-from ..context import Change, Services, Shared
-from .predictions import PredictRequest, answer
+from ..context import Services, Shared
+from ..predictor import Question
+from .predictions import PredictRequest, as_json
 from .updates import PRINTABLE, UpdateRequest
 
 router = APIRouter(prefix="/v1/models")
@@ -36,12 +36,7 @@ class _Update(Envelope, UpdateRequest, extra="forbid"):
 @router.websocket("/{reference}/stream")
 async def converse(reference: str, socket: WebSocket, services: Shared) -> None:
     """Each message is answered in turn, and a refused one leaves the connection open."""
-
-    def look() -> None:
-        with services.database.read() as connection:
-            registry.resolve(connection, reference)
-
-    await run_in_threadpool(look)  # an error here refuses the handshake
+    await services.predictor.model(reference)  # an error here refuses the handshake
     await socket.accept()
     try:
         while (message := await socket.receive())["type"] == "websocket.receive":
@@ -54,20 +49,17 @@ async def converse(reference: str, socket: WebSocket, services: Shared) -> None:
 async def _reply(services: Services, reference: str, text: bytes) -> dict[str, Any]:
     envelope = None
     try:
-        envelope = problems.parse(Envelope, text, _SHAPE)
+        envelope = problems.validate(Envelope, content := records.parse(text), _SHAPE)
+        claim = Claim.of(envelope.key, reference, text) if envelope.key else None
         if envelope.type == "update":
-            claim = Claim.of(envelope.key, reference, text) if envelope.key else None
-            update = problems.parse(_Update, text, _SHAPE).batch(claim)
+            update = problems.validate(_Update, content, _SHAPE).batch(claim)
             reply = (await services.teacher.submit(reference, update)).model_dump()
         else:
-            asked = problems.parse(_Predict, text, _SHAPE)
-            change = Change(services.database, envelope.key, reference)
-            with services.foreground.work():
-                table = RecordTable(asked.rows)
-                predictions = await run_in_threadpool(
-                    answer, services, reference, table, asked, change
-                )
-            reply = predictions.model_dump(exclude_none=True)
+            asked = problems.validate(_Predict, content, _SHAPE)
+            question = Question(RecordTable(asked.rows), asked.interval, asked.remember, claim)
+            reply = await services.predictor.serve(
+                reference, len(text), lambda _: question, as_json
+            )
     except Exception as error:
         return {"type": "error", "id": envelope and envelope.id} | problems.document(error)
     return {"type": envelope.type, "id": envelope.id} | reply

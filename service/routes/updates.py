@@ -7,12 +7,14 @@ from pydantic import BaseModel, Field, model_validator
 
 from tabkiln.errors import InvalidInputError
 from tabkiln.live.updates import MOST_ROWS, Receipt, Update
+from tabkiln.reading import records
 from tabkiln.specs import LateLabel
 from tabkiln.storage.replies import Claim
 
 from .. import ndjson, problems
 from ..context import Idempotent, Shared
 from ..flow import Flow
+from .predictions import JsonRow
 
 router = APIRouter(prefix="/v1/models", tags=["online learning"])
 
@@ -41,7 +43,7 @@ class UpdateOptions(BaseModel, extra="forbid"):
 
 
 class UpdateRequest(UpdateOptions):
-    rows: list[dict[str, Any]] = Field([], max_length=MOST_ROWS)
+    rows: list[JsonRow] = Field([], max_length=MOST_ROWS)
     labels: list[LateLabel] = Field([], max_length=MOST_ROWS)
 
     @model_validator(mode="after")
@@ -83,7 +85,7 @@ async def update_model(
     body = await request.body()
 
     def read() -> Update:
-        asked = problems.parse(UpdateRequest, body, _SHAPE)
+        asked = problems.validate(UpdateRequest, records.parse(body), _SHAPE)
         from_query = options.model_dump(exclude_defaults=True)
         return asked.model_copy(update=from_query).batch(change.claim(body))
 

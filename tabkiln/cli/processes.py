@@ -1,5 +1,7 @@
 """Runs the API and the workers. They are named by import string: the library never imports them."""
 
+import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,6 +15,7 @@ import uvicorn
 from kombu.exceptions import OperationalError as BrokerError
 from sqlalchemy.exc import ArgumentError
 
+from tabkiln import logs
 from tabkiln.errors import ConfigurationError
 from tabkiln.settings import Settings
 from tabkiln.storage import broker
@@ -38,7 +41,7 @@ def serve(host: str, port: int, processes: int, workers: int) -> None:
         )
     _exit_on_sigterm()  # uvicorn raises the signal again once it has stopped
     migrate()
-    with _job_slots(workers):
+    with _job_slots(workers), _shared_metrics(port):
         uvicorn.run(
             "tabkiln.service.app:create_app",
             factory=True,
@@ -46,6 +49,8 @@ def serve(host: str, port: int, processes: int, workers: int) -> None:
             port=port,
             workers=processes,
             access_log=False,
+            log_config=logs.CONFIG,
+            server_header=False,
             timeout_graceful_shutdown=_GRACE_SECONDS,  # or an open event stream would block it
             timeout_worker_healthcheck=60,  # importing torch can take longer than the default
         )
@@ -77,6 +82,19 @@ def _database(settings: Settings) -> Iterator[Database]:
     except (*UNAVAILABLE, ArgumentError, OSError) as error:
         cause = getattr(error, "orig", error)
         raise ConfigurationError(f"The database cannot be opened: {cause}") from error
+
+
+@contextmanager
+def _shared_metrics(port: int) -> Iterator[None]:
+    """The folder where the API processes keep their counts, so that each can report them all."""
+    folder = Settings.load().in_home("metrics") / f"{socket.gethostname()}-{port}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(folder)
+    try:
+        yield
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _exit_on_sigterm() -> None:

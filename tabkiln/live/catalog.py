@@ -14,39 +14,60 @@ from tabkiln.storage import registry
 from tabkiln.storage.database import Database
 from tabkiln.storage.registry import Head, VersionKey
 
-_MOST_VERSIONS = 64
+_USUAL_BYTES = 256 << 20
+_LEARNER_BYTES = 4 << 20
 
 
 class Catalog:
     """A version's number is never used again, so nothing here can stand for the wrong model."""
 
-    def __init__(self) -> None:
-        self._entries: OrderedDict[VersionKey, Model | Replica] = OrderedDict()
+    def __init__(self, most_bytes: int = _USUAL_BYTES) -> None:
+        self._entries: OrderedDict[VersionKey, tuple[Model | Replica, int]] = OrderedDict()
+        self._room = most_bytes
         self._lock = threading.Lock()
+
+    def ready(self, head: Head) -> Model | OnlineModel | None:
+        """The model, if there is nothing to load or replay for it."""
+        entry = self._find(head.key)
+        return entry.ready(head) if isinstance(entry, Replica) else entry
 
     def model(self, connection: Connection, head: Head) -> Model | OnlineModel:
         entry = self.entry(connection, head)
         return entry.model(connection, head) if isinstance(entry, Replica) else entry
 
     def entry(self, connection: Connection, head: Head) -> Model | Replica:
-        with self._lock:
-            if head.key in self._entries:
-                self._entries.move_to_end(head.key)
-                return self._entries[head.key]
+        if found := self._find(head.key):
+            return found
         trained = trained_model(connection, head.key)
         loaded = trained if trained and not head.is_online else Replica(head.key, trained)
+        size = (_prepare(trained) if trained else 0) + head.is_online * _LEARNER_BYTES
         with self._lock:
-            entry = self._entries.setdefault(head.key, loaded)
-            if len(self._entries) > _MOST_VERSIONS:
-                self._entries.popitem(last=False)
-        return entry
+            if head.key not in self._entries:
+                self._room -= size
+                while self._room < 0 and self._entries:
+                    self._room += self._entries.popitem(last=False)[1][1]
+            return self._entries.setdefault(head.key, (loaded, size))[0]
+
+    def _find(self, key: VersionKey) -> Model | Replica | None:
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
 
     def save_idle(self, database: Database, seconds: float) -> None:
         """Snapshot the online versions that have learned nothing for this long."""
         with self._lock:
-            replicas = [entry for entry in self._entries.values() if isinstance(entry, Replica)]
+            replicas = [entry for entry, _ in self._entries.values() if isinstance(entry, Replica)]
         for replica in replicas:
             replica.save_if_idle(database, seconds)
+
+
+def _prepare(model: Model) -> int:
+    """Build what its first prediction would have to. Returns about how many bytes it all takes."""
+    _ = model.session
+    levels = sum(len(column.index) for column in model.encoder.categories)
+    return (1 << 19) + 3 * sum(network.weights.nbytes for network in model.networks) + 300 * levels
 
 
 def trained_model(connection: Connection, key: VersionKey) -> Model | None:

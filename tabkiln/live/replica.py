@@ -58,9 +58,13 @@ class Replica:
         self._pupil: Pupil | None = None
         self._served: OnlineModel | None = None  # never ahead of what has been committed
 
+    def ready(self, head: Head) -> OnlineModel | None:
+        served = self._served
+        return served if served and served.step >= head.step else None
+
     def model(self, connection: Connection, head: Head) -> OnlineModel:
         """The model at the head's step, or a later one."""
-        while (served := self._served) is None or served.step < head.step:
+        while (served := self.ready(head)) is None:
             with self.pupil(connection, head):
                 pass
         return served

@@ -43,8 +43,8 @@ class Sampler:
         if not len(best := best[priorities[best] > self._floors.get(name, -math.inf)]):
             return
         rows = [
-            to_json({column.name: record[column.name] for column in encoder.inputs})
-            for record in table.subset(best).as_records()
+            to_json({name: record[name] for name in encoder.names})
+            for record in table.aligned(encoder.names).subset(best).as_records()
         ]
         with self._lock:
             waiting = self._waiting.setdefault((name, watch), [])
@@ -70,6 +70,6 @@ class Sampler:
 
 def sampled_table(connection: Connection, name: str, encoder: Encoder) -> RecordTable:
     """The sampled rows that have these inputs: an earlier version may have had others."""
-    needed = {column.name for column in encoder.inputs}
+    needed = set(encoder.names)
     records = map(from_json, watches.sample(connection, name))
     return RecordTable([record for record in records if record.keys() >= needed])

@@ -133,7 +133,7 @@ class _Sitting:
             try:
                 lesson = self._read(rows, lags, update.new_classes)
             except BadRowError as error:
-                raise BadRowError(error.row + skipped, error.cause) from None
+                raise error.after(skipped) from None
             tallies, alarms = self._predict_and_learn(lesson)
             self._score(self._version, tallies, alarms)
             receipt = self._receipt(self._version, tallies, alarms)

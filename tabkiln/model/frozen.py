@@ -14,13 +14,12 @@ import torch
 from numpy.typing import NDArray
 
 from tabkiln.model.graph import Graph, Value, indices
-from tabkiln.model.network import FURTHEST, Architecture, Network, Polynomial, Scaling
+from tabkiln.model.network import CHUNK_ROWS, FURTHEST, Architecture, Network, Polynomial, Scaling
 from tabkiln.model.readout import Readout
 from tabkiln.tables.encoding import LARGEST
 from tabkiln.tables.table import Floats
 
 _f32 = np.float32
-_CHUNK_ROWS = 128  # so that the activations stay in the cache
 
 
 class Session:
@@ -29,7 +28,7 @@ class Session:
         numbers = graph.input("numbers", _f32, ["rows", shape.numbers])
         codes = graph.input("codes", np.int32, ["rows", len(shape.levels)])
         blended = blend(graph, numbers, codes, networks, readout, is_classes)
-        graph.output("blended", blended, float, ["rows", shape.outputs][: 1 + is_classes])
+        graph.output("blended", blended, float, ["rows", shape.outputs] if is_classes else ["rows"])
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # requests run side by side, and a worker forks
         options.log_severity_level = 3
@@ -39,9 +38,13 @@ class Session:
         )
 
     def __call__(self, numbers: NDArray[np.floating[Any]], codes: NDArray[np.int32]) -> Floats:
-        chunks = (slice(start, start + _CHUNK_ROWS) for start in range(0, len(codes), _CHUNK_ROWS))
-        inputs = ({"numbers": numbers[rows], "codes": codes[rows]} for rows in chunks)
-        return np.concatenate([self._session.run(["blended"], each)[0] for each in inputs])
+        if len(codes) <= CHUNK_ROWS:
+            blended: Floats = self._session.run(["blended"], {"numbers": numbers, "codes": codes})[
+                0
+            ]
+            return blended
+        chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, len(codes), CHUNK_ROWS))
+        return np.concatenate([self(numbers[rows], codes[rows]) for rows in chunks])
 
 
 def blend(
@@ -92,7 +95,9 @@ def _forward(graph: Graph, numbers: Value, codes: Value, network: Network) -> Va
             x = graph(shape.activation.capitalize(), x)
         x = graph("MatMul", given[f"dense{depth}.weight"], x)
         x = graph("Add", x, given[f"dense{depth}.bias"])
-    return graph("Add", graph("Mul", x, scaling.target_spread.numpy()), scaling.target_center.numpy())
+    return graph(
+        "Add", graph("Mul", x, scaling.target_spread.numpy()), scaling.target_center.numpy()
+    )
 
 
 def _first_layer(
@@ -111,20 +116,30 @@ def _first_layer(
     if shape.embedded:
         parts.append(_vectors(graph, codes, shape, given["vectors"]))
     if parts:
-        terms.append(graph("MatMul", np.delete(weight, levels, axis=2), graph("Concat", *parts, axis=1)))
+        terms.append(
+            graph("MatMul", np.delete(weight, levels, axis=2), graph("Concat", *parts, axis=1))
+        )
     if not shape.one_hot:
         return graph("Add", *terms, given["dense0.bias"])
     # The indicators are the same for every member, so one product serves them all.
-    table, indicators = _one_hot(graph, codes, shape, weight[:, :, levels], network.scaling.shares.numpy())
-    table[:, :, : next(iter(shape.one_hot.values())) + 1] += given["dense0.bias"]  # one of these is on
+    table, indicators = _one_hot(
+        graph, codes, shape, weight[:, :, levels], network.scaling.shares.numpy()
+    )
+    table[:, :, : next(iter(shape.one_hot.values())) + 1] += given[
+        "dense0.bias"
+    ]  # one of these is on
     looked_up = graph("MatMul", table.reshape(members * units, -1), indicators)
-    return graph("Sum", graph.reshape(looked_up, members, units, -1), *terms)
+    looked_up = graph.reshape(looked_up, members, units, -1)
+    return graph("Add", looked_up, *terms) if terms else looked_up
 
 
 def _scaled(graph: Graph, numbers: Value, network: Network) -> Value:
     shape, scaling, degrees = network.architecture, network.scaling, [numbers]
     for terms, lasts in Polynomial(shape.numbers, shape.degree).factors:
-        factors = graph("Gather", degrees[-1], terms.numpy()), graph("Gather", numbers, lasts.numpy())
+        factors = (
+            graph("Gather", degrees[-1], terms.numpy()),
+            graph("Gather", numbers, lasts.numpy()),
+        )
         product = graph("Mul", *factors)
         degrees.append(graph("Clip", product, _f32(-LARGEST), _f32(LARGEST)))
     z = graph("Sub", graph("Concat", *degrees, axis=0), scaling.center.numpy())
@@ -136,11 +151,15 @@ def _scaled(graph: Graph, numbers: Value, network: Network) -> Value:
     return z
 
 
-def _waves(graph: Graph, z: Value, continuous: Sequence[int], given: dict[str, NDArray[Any]]) -> Value:
+def _waves(
+    graph: Graph, z: Value, continuous: Sequence[int], given: dict[str, NDArray[Any]]
+) -> Value:
     mix = given["waves.mix.weight"]
     members, count, features, _ = mix.shape
     x = graph("Gather", z, indices(continuous)[:, None], axis=1)  # (members, numbers, 1, rows)
-    angles = graph("Add", graph("Mul", x, given["waves.frequency"] * _f32(math.tau)), given["waves.phase"])
+    angles = graph(
+        "Add", graph("MatMul", given["waves.frequency"] * _f32(math.tau), x), given["waves.phase"]
+    )
     mixed = graph("Add", graph("MatMul", mix, graph("Cos", angles)), given["waves.mix.bias"])
     return graph.reshape(mixed, members, count * features, -1)
 

@@ -18,9 +18,13 @@ class Graph:
         self._graph = helper.make_graph([], "tabkiln", [], [])
         self._count = 0
 
-    def __call__(self, operator: str, *inputs: Value | NDArray[Any] | np.generic, **attributes: Any) -> Value:
+    def __call__(
+        self, operator: str, *inputs: Value | NDArray[Any] | np.generic, **attributes: Any
+    ) -> Value:
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        self._graph.node.append(helper.make_node(operator, names, [name := self._name()], **attributes))
+        self._graph.node.append(
+            helper.make_node(operator, names, [name := self._name()], **attributes)
+        )
         return name
 
     def cast(self, value: Value, kind: DTypeLike) -> Value:
@@ -44,7 +48,9 @@ class Graph:
         )
 
     def _constant(self, array: NDArray[Any] | np.generic) -> Value:
-        self._graph.initializer.append(numpy_helper.from_array(np.asarray(array), name := self._name()))
+        self._graph.initializer.append(
+            numpy_helper.from_array(np.asarray(array), name := self._name())
+        )
         return name
 
     def _name(self) -> Value:

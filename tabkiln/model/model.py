@@ -5,17 +5,16 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from tabkiln.errors import InvalidInputError
-from tabkiln.model.network import Network
 from tabkiln.model.frozen import Session
+from tabkiln.model.network import Network
 from tabkiln.model.readout import Readout
 from tabkiln.model.target import Classes, Target
 from tabkiln.specs import CrossValidation, Label, MetricName, Params
-from tabkiln.tables.encoding import Encoder
+from tabkiln.tables.encoding import Encoded, Encoder
 from tabkiln.tables.table import Floats, Table
 
 
@@ -68,21 +67,32 @@ class Model:
     readout: Readout
     brief: Brief
 
+    @cached_property
+    def work(self) -> int:
+        """Multiplications for one row."""
+        return sum(len(network.weights) * network.architecture.work for network in self.networks)
+
     @property
     def is_label_corrected(self) -> bool:
         return bool(self.readout.shift_factors or self.brief.learned_shift)
 
     def predict(self, table: Table, interval: float | None = None) -> Prediction:
-        encoded = self.encoder.encode(table)
-        return self.read_out(self.blend(encoded.numbers, encoded.codes), interval, encoded.warnings)
+        encoded = self.encode(table)
+        return self.read_out(self.answer(encoded), interval, encoded.warnings)
+
+    def encode(self, table: Table) -> Encoded:
+        return self.encoder.encode(table)
+
+    def answer(self, encoded: Encoded) -> Floats:
+        return self.blend(encoded.numbers, encoded.codes)
 
     def read_out(self, blended: Floats, interval: float | None, warnings: list[str]) -> Prediction:
         return Prediction.read_out(self.target, self.readout, blended, interval, warnings)
 
     def blend(self, numbers: NDArray[np.floating[Any]], codes: NDArray[np.int32]) -> Floats:
         """For encoded rows: probabilities (rows, classes), or values in the networks' units."""
-        return self._session(numbers, codes)
+        return self.session(numbers, codes)
 
     @cached_property
-    def _session(self) -> Session:
+    def session(self) -> Session:
         return Session(self.networks, self.readout, isinstance(self.target, Classes))

@@ -41,9 +41,17 @@ class Classes(BaseModel, frozen=True):
     def outputs(self) -> int:
         return len(self.labels)
 
+    @cached_property
+    def value_type(self) -> type:
+        """One type for a column of labels: text, if they have no other in common."""
+        kinds = {type(label) for label in self.labels}
+        if kinds == {int} and not all(abs(int(label)) < 2**63 for label in self.labels):
+            return str
+        return next(iter(kinds)) if len(kinds) == 1 else str
+
     def truth(self, table: Table) -> Floats:
         """Each row's place among the labels, or NaN."""
-        codes = self._index.codes(next(table.texts([self.name])))
+        codes = np.array(self._index.codes(next(table.texts([self.name]))))
         return np.where(codes == UNKNOWN, np.nan, codes)
 
     def to_network(self, truth: Floats) -> NDArray[np.int64]:
@@ -102,6 +110,10 @@ class Quantity(BaseModel, frozen=True):
     @property
     def outputs(self) -> int:
         return 1
+
+    @property
+    def value_type(self) -> type:
+        return float
 
     @property
     def floor(self) -> float:

@@ -68,13 +68,10 @@ def foresee(
     model: Model | OnlineModel, table: Table, interval: float | None
 ) -> tuple[Prediction, Forecast]:
     """The model's prediction, and the record of it that a later label will be scored against."""
+    encoded = model.encode(table)
     if isinstance(model, OnlineModel):
-        encoded = model.encoder.encode(table, np.float64)
-        rows = model.rows(encoded)
-        blended = model.blend(rows)
+        blended = model.blend(rows := model.rows(encoded))
         forecast = Forecast.online(model, rows, blended, model.last_label)
     else:
-        encoded = model.encoder.encode(table)
-        blended = model.blend(encoded.numbers, encoded.codes)
-        forecast = Forecast.of(model, [blended], None)
+        forecast = Forecast.of(model, [blended := model.answer(encoded)], None)
     return model.read_out(blended, interval, encoded.warnings), forecast

@@ -51,13 +51,14 @@ class Lesson:
     ) -> Self:
         """Refuses the whole table if it refuses any row."""
         target = model.target
+        table = table.aligned([*model.encoder.names, target.name])
         table.require([target.name])
         classes: list[Label] = []
         if isinstance(target, Classes):
             classes, truth = _read_classes(target, table, new_classes)
         else:
             truth = _read_values(target, table)
-        encoded = model.encoder.encode(table, np.float64)
+        encoded = model.encode(table)
         gaps = not (model.parent or model.encoder.flagged) and np.isnan(encoded.numbers).any()
         if news := News(levels=_new_levels(model, encoded), classes=classes, gaps=bool(gaps)):
             encoded = news.applied_to(model.encoder).encode(table, np.float64)

@@ -73,8 +73,20 @@ class OnlineModel:
         return replace(self, network=self.network.clone())
 
     def predict(self, table: Table, interval: float | None = None) -> Prediction:
-        encoded = self.encoder.encode(table, np.float64)
-        return self.read_out(self.blend(self.rows(encoded)), interval, encoded.warnings)
+        encoded = self.encode(table)
+        return self.read_out(self.answer(encoded), interval, encoded.warnings)
+
+    def encode(self, table: Table) -> Encoded:
+        """In float64, since no rows need have been seen to say where a column's values lie."""
+        return self.encoder.encode(table, np.float64)
+
+    def answer(self, encoded: Encoded) -> Floats:
+        return self.blend(self.rows(encoded))
+
+    @property
+    def work(self) -> int:
+        own = len(self.network.weights) * self.network.architecture.work
+        return own + (self.parent.work if self.parent else 0)
 
     def read_out(self, blended: Floats, interval: float | None, warnings: list[str]) -> Prediction:
         if self.parent is None and not self.step:

@@ -44,15 +44,15 @@ class Compared:
     def why_left_out(
         self, ignored: Sequence[str], columns: Mapping[str, Column], time_column: str | None
     ) -> str | None:
-        name, column = self.input.name, columns[self.input.name]
+        name, column = self.input.name, columns.get(self.input.name)
         if name in ignored:
             return "is in `ignore`"
         old, new = self.old[~np.isnan(self.old)], self.new[~np.isnan(self.new)]
         if self.input.type == "category" or not len(old) or not len(new):
             return None
         is_time = self.input.type == "datetime" or name == time_column
-        is_time |= bool(_TIME_NAME.search(name)) and (column.whole or column.increasing)
-        is_counter = column.whole and column.increasing and column.distinct > 2
+        is_time |= bool(column and _TIME_NAME.search(name) and (column.whole or column.increasing))
+        is_counter = bool(column and column.whole and column.increasing and column.distinct > 2)
         is_counter &= bool(new.min() <= old.max() + np.ptp(old))  # it goes on from where it was
         has_advanced = np.quantile(new, 0.1) >= np.quantile(old, 0.9) and new.mean() > old.mean()
         return "only advances" if has_advanced and (is_time or is_counter) else None

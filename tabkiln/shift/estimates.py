@@ -16,7 +16,7 @@ from tabkiln.shift.shares import Calibrated, Shares
 from tabkiln.shift.sides import Sides, effective_rows
 from tabkiln.specs import MetricName
 from tabkiln.tables.table import Floats
-from tabkiln.training.metrics import usual_scores
+from tabkiln.training.metrics import scores_by, usual_with
 
 Scores = dict[MetricName, float]
 
@@ -30,7 +30,9 @@ _RANGES |= {"log_rmse": (0, math.inf), "log_loss": (0, math.inf)}  # the rest ru
 def scores(model: Model, truth: Floats, blended: Floats, weights: Floats) -> Scores:
     answers = model.target.answers(blended)
     picked = model.readout.favour(answers)
-    return usual_scores(model.brief.metric, model.brief.positive, truth, answers, picked, weights)
+    return scores_by(
+        usual_with(model.brief.metric), model.brief.positive, truth, answers, picked, weights
+    )
 
 
 @dataclass(frozen=True)

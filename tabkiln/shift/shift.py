@@ -1,7 +1,7 @@
 """The whole of a shift job: a model and new rows go in, and a report comes out, perhaps with a
 corrected model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -38,7 +38,7 @@ class Trained:
 
     model: Model
     validation: Validation
-    table: FrameTable
+    table: Table
     columns: dict[str, Column]
 
 
@@ -64,6 +64,7 @@ def examine(
             f"A comparison needs at least {LEAST_ROWS} of each."
         )
         return Outcome(ShiftReport(verdict="too_little_data", reason=reason, **rows))
+    table, trained = _aligned(model, table), replace(trained, table=_aligned(model, trained.table))
     examples = gather(
         model.encoder, model.target, watched(trained.table, monitor), model.brief.weight_column
     )
@@ -75,6 +76,10 @@ def examine(
     study = Study(examples, split, metric, spec.seed, hardware.device)
     job = _Job(spec, trained, homes, Runner(study, shelf, monitor, hardware.lanes))
     return job.run(table)
+
+
+def _aligned(model: Model, table: Table) -> Table:
+    return table.aligned([*model.encoder.names, model.target.name])
 
 
 @dataclass(frozen=True)

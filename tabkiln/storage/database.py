@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import psycopg
 from sqlalchemy import URL, Connection, Float, Table, create_engine, event, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import OperationalError
@@ -17,6 +18,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 from tabkiln.settings import Settings
+from tabkiln.storage.glance import Glance
 
 
 class LockTimeoutError(Exception):
@@ -24,7 +26,10 @@ class LockTimeoutError(Exception):
 
 
 # The database cannot be had just now, and the same call may work later.
-UNAVAILABLE = (OperationalError, PoolTimeoutError, LockTimeoutError)
+UNAVAILABLE = (
+    *(OperationalError, PoolTimeoutError, LockTimeoutError),
+    *(psycopg.OperationalError, sqlite3.OperationalError, TimeoutError),  # from a glance
+)
 _PATIENCE = 30
 _TURNS = 1024  # names share this many locks
 _TAKE_TURN = text("SELECT pg_advisory_xact_lock(1, :turn)")
@@ -38,7 +43,9 @@ class Database:
         )
         self._locks: str | None = None  # SQLite's folder of lock files
         if url.get_backend_name() == "sqlite":
-            self._engine = create_engine(url, connect_args={"timeout": _PATIENCE})
+            self._engine = create_engine(
+                url, connect_args={"timeout": _PATIENCE}, hide_parameters=True
+            )
             event.listen(self._engine, "connect", _configure_sqlite)
             self._locks = f"{url.database}.locks"
             Path(self._locks).mkdir(exist_ok=True)
@@ -47,7 +54,10 @@ class Database:
             limits = ("idle_in_transaction_session_timeout", "lock_timeout")
             options = " ".join(f"-c {limit}={_PATIENCE}s" for limit in limits)
             arguments = {"connect_timeout": 5, "options": options}
-            self._engine = create_engine(url, connect_args=arguments, pool_pre_ping=True)
+            self._engine = create_engine(
+                url, connect_args=arguments, pool_pre_ping=True, hide_parameters=True
+            )
+        self.glance = Glance(self._engine)
 
     def read(self) -> Connection:
         return self._engine.connect()
@@ -81,6 +91,14 @@ class Database:
                 connection.execute(_TAKE_TURN, {"turn": turn})
             yield connection
 
+    def give_back_space(self) -> None:
+        """Shrink SQLite's files after a deletion. PostgreSQL reuses the space by itself."""
+        if self._locks:
+            with self._lock("write"), self.read() as connection:
+                driver = connection.connection.driver_connection
+                assert driver
+                driver.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+
     def _lock(self, name: str) -> AbstractContextManager[None]:
         return _locked(f"{self._locks}/{name}") if self._locks else nullcontext()
 
@@ -110,6 +128,8 @@ def _locked(path: str) -> Iterator[None]:
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # `write` begins transactions itself
     connection.create_function("clock", 0, time.time)
+    if not connection.execute("PRAGMA page_count").fetchone()[0]:  # only a new file can take it
+        connection.execute("PRAGMA auto_vacuum=INCREMENTAL")
     for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, Text, cast, delete, insert, select
 
 from tabkiln.errors import ConflictError, NotFoundError, quoted
+from tabkiln.reading.options import Reading
 from tabkiln.storage.database import Now
 from tabkiln.storage.pages import Page, newest_first
 from tabkiln.storage.schema import UNFINISHED, aliases, datasets, jobs, validations, watches
@@ -16,7 +17,7 @@ from tabkiln.tables.columns import Column
 class NewDataset(BaseModel):
     id: str
     name: str
-    format: str
+    reading: Reading
     sha256: str
     rows: int
     columns: list[Column]

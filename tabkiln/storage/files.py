@@ -10,7 +10,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tabkiln.settings import Settings
-from tabkiln.tables.files import open_table
 from tabkiln.tables.table import FrameTable
 
 _ABANDONED_SECONDS = 24 * 3600
@@ -35,7 +34,7 @@ class FileStore:
         _move(file, self._path(dataset_id))
 
     def open(self, dataset_id: str) -> FrameTable:
-        return open_table(self._path(dataset_id))
+        return FrameTable.stored_at(self._path(dataset_id))
 
     def remove(self, dataset_id: str) -> None:
         self._path(dataset_id).unlink(missing_ok=True)

@@ -47,7 +47,7 @@ def submit(connection: Connection, spec: JobSpec, model: VersionKey | None = Non
         insert(jobs).values(
             id=job_id,
             kind=spec.kind,
-            dataset=spec.dataset,
+            dataset=getattr(spec, "dataset", None),
             model=model and str(model),
             spec=spec.model_dump(mode="json", exclude_unset=True),
             status="queued",
@@ -82,6 +82,12 @@ def cancel(connection: Connection, job_id: str) -> Job:
     if job.status != "cancelled":
         raise ConflictError(f"The job cannot be cancelled, because it has {job.status}.")
     return job
+
+
+def remove(connection: Connection, job_id: str) -> None:
+    if not (job := get(connection, job_id)).has_ended:
+        raise ConflictError(f"The job is {job.status}. Cancel it, or wait for it to end.")
+    connection.execute(jobs.delete().where(jobs.c.id == job_id))
 
 
 def workers_wanted(connection: Connection) -> int:

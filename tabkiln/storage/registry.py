@@ -1,17 +1,29 @@
 """Models: their numbered versions, and the aliases that point at them."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, false, insert, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Select,
+    Table,
+    bindparam,
+    delete,
+    false,
+    insert,
+    select,
+)
 
 from tabkiln.errors import ConflictError, InvalidInputError, NotFoundError, listed, quoted
 from tabkiln.model.stored import Stored
 from tabkiln.model.target import Classes, Target
 from tabkiln.specs import NAME_PATTERN, ColumnType, Label, Task
 from tabkiln.storage.database import Now, upsert
+from tabkiln.storage.glance import Glance
 from tabkiln.storage.pages import Page, paged
 from tabkiln.storage.schema import (
     STORED,
@@ -31,6 +43,7 @@ from tabkiln.tables.encoding import Encoder
 
 PRODUCTION = "production"
 LATEST = "latest"
+_MOST_HISTORY = 50
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 # Built once, because building a query takes longer than running it.
@@ -68,6 +81,10 @@ class Head(NamedTuple):
     step: int
     snapshot: int | None  # the step of its newest; a version that a job made has none
     frozen: bool
+
+    @classmethod
+    def of(cls, name: str, selector: str | int, row: Sequence[Any]) -> "Head":
+        return cls(VersionKey(name, row[0]), selector, row[1], row[2], bool(row[3]))
 
     @property
     def is_online(self) -> bool:
@@ -111,6 +128,7 @@ class Version(Summary):
     versions: list[int]
     aliases: dict[str, int]
     frozen: list[str] = Field(description="The aliases that refuse updates.")
+    lineage: list[int] = Field(description="Its parent, and that one's, while they still exist.")
     shift: Checked | None = Field(description="The latest shift job's verdict on this model.")
 
 
@@ -133,7 +151,12 @@ def register(
         .returning(models.c.last_version)
     ).scalar_one()
     key = VersionKey(name, number)
-    facts = {"job": job_id, "summary": summary.model_dump(mode="json"), "created_at": Now()}
+    facts = {
+        "job": job_id,
+        "parent": summary.parent,
+        "summary": summary.model_dump(mode="json"),
+        "created_at": Now(),
+    }
     connection.execute(
         insert(versions).values(key._asdict() | facts | (vars(model) if model else {}))
     )
@@ -149,14 +172,25 @@ def name_in(reference: str) -> str:
 
 def resolve(connection: Connection, reference: str) -> Head:
     """Find `name`, `name@3`, `name@latest` or `name@alias`."""
-    name, at, text = reference.partition("@")
-    selector = int(text) if _NUMBER.fullmatch(text) else text if at else PRODUCTION
-    query = _NUMBERED if isinstance(selector, int) else _NEWEST if text == LATEST else _ALIASED
+    query, name, selector = _lookup(reference)
     if row := connection.execute(query, {"name": name, "selector": selector}).first():
-        return Head(VersionKey(name, row[0]), selector, *row[1:])
+        return Head.of(name, selector, row)
     if not exists(connection, name):
         raise NotFoundError(f"There is no model named {quoted(name)}.")
     raise NotFoundError(f"The model {quoted(name)} has no version or alias {quoted(selector)}.")
+
+
+async def glance_at(glance: Glance, reference: str) -> Head | None:
+    query, name, selector = _lookup(reference)
+    row = await glance.first(query, {"name": name, "selector": selector})
+    return None if row is None else Head.of(name, selector, row)
+
+
+def _lookup(reference: str) -> tuple[Select[Any], str, str | int]:
+    name, at, text = reference.partition("@")
+    if _NUMBER.fullmatch(text):
+        return _NUMBERED, name, int(text)
+    return _NEWEST if text == LATEST else _ALIASED, name, text if at else PRODUCTION
 
 
 def exists(connection: Connection, name: str) -> bool:
@@ -166,14 +200,19 @@ def exists(connection: Connection, name: str) -> bool:
 def describe(connection: Connection, head: Head) -> Version:
     key = head.key
     row = _read(connection, key, "summary", "job", "checksum", "created_at")
-    numbers = select(versions.c.version).where(versions.c.name == key.name)
+    query = select(versions.c.version, versions.c.parent).where(versions.c.name == key.name)
+    parents: dict[int, int | None] = dict(connection.execute(query).tuples().all())
+    lineage = [key.version]
+    while (parent := parents.get(lineage[-1])) in parents:
+        lineage.append(parent)
     frozen = select(aliases.c.alias).where(aliases.c.name == key.name, aliases.c.frozen)
     return Version(
         **row.pop("summary"),
         **row,
         **key._asdict(),
         step=head.step,
-        versions=sorted(connection.scalars(numbers)),
+        versions=sorted(parents),
+        lineage=lineage[1:],
         aliases=_aliases(connection, key.name),
         frozen=sorted(connection.scalars(frozen)),
         shift=latest(connection, key.name),
@@ -205,6 +244,19 @@ def page(connection: Connection, cursor: str | None, limit: int) -> Page[Version
     return paged(items, list(names), limit)
 
 
+def version_page(
+    connection: Connection, name: str, cursor: int | None, limit: int
+) -> Page[Version]:
+    """Newest first."""
+    resolve(connection, f"{name}@{LATEST}")
+    query = select(versions.c.version).where(
+        versions.c.name == name, versions.c.version < (cursor or 2**31 - 1)
+    )
+    numbers = connection.scalars(query.order_by(versions.c.version.desc()).limit(limit + 1)).all()
+    items = [describe(connection, resolve(connection, f"{name}@{number}")) for number in numbers]
+    return paged(items, list(numbers), limit)
+
+
 def set_alias(
     connection: Connection, key: VersionKey, alias: str, frozen: bool | None = None
 ) -> None:
@@ -216,12 +268,52 @@ def set_alias(
         )
     lock(connection, key.name)
     resolve(connection, str(key))
-    change = {"version": key.version} | ({} if frozen is None else {"frozen": frozen})
+    history = [*_history(connection, key.name, alias)[-_MOST_HISTORY:], key.version]
+    change = {"version": key.version, "history": history} | (
+        {} if frozen is None else {"frozen": frozen}
+    )
     connection.execute(
         upsert(connection, aliases)
-        .values(**key._asdict(), alias=alias, frozen=bool(frozen))
+        .values(**key._asdict(), alias=alias, history=history, frozen=bool(frozen))
         .on_conflict_do_update(index_elements=["name", "alias"], set_=change)
     )
+
+
+def roll_back(connection: Connection, name: str, alias: str, frozen: bool | None) -> Head:
+    """Point the alias where it pointed before. Leaving an online version freezes it by default."""
+    lock(connection, name)
+    head = _aliased(connection, name, alias)
+    kept = set(connection.scalars(select(versions.c.version).where(versions.c.name == name)))
+    earlier = [x for x in _history(connection, name, alias) if x in kept and x != head.key.version]
+    if not earlier:
+        raise ConflictError(
+            f"The alias {quoted(alias)} has pointed at no other version that still exists."
+        )
+    is_frozen = (head.is_online or head.frozen) if frozen is None else frozen
+    change = {"version": earlier[-1], "history": earlier, "frozen": is_frozen}
+    connection.execute(aliases.update().where(_is_alias(name, alias)).values(change))
+    return _aliased(connection, name, alias)
+
+
+def remove_alias(connection: Connection, name: str, alias: str) -> None:
+    if _aliased(connection, name, alias).alias == PRODUCTION:
+        raise ConflictError(f"Every model has the alias {PRODUCTION!r}. It can only be moved.")
+    connection.execute(delete(aliases).where(_is_alias(name, alias)))
+
+
+def _aliased(connection: Connection, name: str, alias: str) -> Head:
+    if (head := resolve(connection, f"{name}@{alias}")).alias != alias:
+        raise NotFoundError(f"The model {quoted(name)} has no alias {quoted(alias)}.")
+    return head
+
+
+def _history(connection: Connection, name: str, alias: str) -> list[int]:
+    """The versions that the alias has pointed at, the present one last."""
+    return connection.scalar(select(aliases.c.history).where(_is_alias(name, alias))) or []
+
+
+def _is_alias(name: str, alias: str) -> ColumnElement[bool]:
+    return (aliases.c.name == name) & (aliases.c.alias == alias)
 
 
 def remove(connection: Connection, reference: str) -> None:

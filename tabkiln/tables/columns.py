@@ -144,5 +144,5 @@ def _nearly_numbers(cells: pl.Series) -> str | None:
         return None
     doubt = f"is not read as numbers, because row {bad[0] + 1} has {quoted(cells[bad[0]])}."
     if cells.gather(bad).str.contains(_WITH_COMMAS).all():
-        return f"{doubt} Write decimals with a point, and no thousands separator."
+        return f"{doubt} Its cells do not all use the same decimal mark."
     return doubt if len(bad) <= (len(cells) - cells.null_count()) / 10 else None

@@ -11,19 +11,18 @@ from itertools import compress
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from tabkiln.errors import listed, quoted
 from tabkiln.specs import ColumnType
-from tabkiln.tables import values
 from tabkiln.tables.columns import Column
 from tabkiln.tables.levels import UNKNOWN, Level, LevelIndex, count_levels, distinct
-from tabkiln.tables.table import Floats, RecordTable, Table
+from tabkiln.tables.table import Floats, RecordTable, Table, Times
 
 LARGEST = 1e15  # its square is finite in float32
 _DATE_MEASURES = 8
+_MOST_REMARKED = 10_000
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,33 @@ class Encoded:
 
     @property
     def warnings(self) -> list[str]:
-        warnings = [f"Infinite values in {listed(self.infinite)} are read as missing."]
-        return warnings[: len(self.infinite)] + [
+        remarks = Remarks()
+        remarks.add(self)
+        return remarks.warnings
+
+
+class Remarks:
+    """What the user should know of the rows that have been encoded."""
+
+    def __init__(self) -> None:
+        self._unseen: dict[str, dict[str, None]] = {}
+        self._infinite: dict[str, None] = {}
+
+    def add(self, encoded: Encoded) -> None:
+        self._infinite |= dict.fromkeys(encoded.infinite)
+        for name, levels in encoded.unseen.items():
+            if any(levels) and len(kept := self._unseen.setdefault(name, {})) < _MOST_REMARKED:
+                kept |= dict.fromkeys(filter(None, levels))
+
+    @property
+    def warnings(self) -> list[str]:
+        infinite = [
+            f"Infinite values in {listed(x)} are read as missing." for x in [self._infinite] if x
+        ]
+        return infinite + [
             f"Column {quoted(name)} has values that training never saw, "
-            f"which are read as unknown: {listed(filter(None, levels), most=5)}."
-            for name, levels in self.unseen.items()
-            if any(levels)
+            f"which are read as unknown: {listed(levels, most=5)}."
+            for name, levels in self._unseen.items()
         ]
 
 
@@ -125,6 +145,10 @@ class Encoder(BaseModel, frozen=True):
         return Encoder(inputs=inputs, measures=self.measures)
 
     @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.inputs]
+
+    @cached_property
     def categories(self) -> list[Input]:
         return [column for column in self.inputs if column.type == "category"]
 
@@ -138,11 +162,11 @@ class Encoder(BaseModel, frozen=True):
         return len(self.measures) + len(self.flagged)
 
     @cached_property
-    def _origins_and_units(self) -> Floats:
+    def origins_and_units(self) -> Floats:
         return np.array([(m.origin, m.unit) for m in self.measures]).reshape(-1, 2)
 
     def encode(self, table: Table, precision: type[np.floating[Any]] = np.float32) -> Encoded:
-        table.require([column.name for column in self.inputs])
+        table.require(self.names)
         numbers = np.empty((table.rows, self.width), precision)
         infinite = self._fill_numbers(table, numbers)
         codes = np.empty((table.rows, len(self.categories)), np.int32)
@@ -155,11 +179,12 @@ class Encoder(BaseModel, frozen=True):
                 with_infinities += compress(names, np.count_nonzero(infinite, axis=1))
                 raw = np.where(infinite, np.nan, raw)
             end = start + len(raw)
-            origin, unit = self._origins_and_units[start:end].T
+            origin, unit = self.origins_and_units[start:end].T
             with np.errstate(over="ignore"):
                 numbers[:, start:end] = ((raw.T - origin) / unit).clip(-LARGEST, LARGEST)
             start = end
-        numbers[:, start:] = np.isnan(numbers[:, self.flagged])
+        if self.flagged:
+            numbers[:, start:] = np.isnan(numbers[:, self.flagged])
         return with_infinities
 
     def _fill_codes(self, table: Table, codes: NDArray[np.int32]) -> dict[str, list[Level]]:
@@ -167,8 +192,8 @@ class Encoder(BaseModel, frozen=True):
         texts = table.texts([column.name for column in self.categories])
         for place, (column, cells) in enumerate(zip(self.categories, texts, strict=True)):
             found = codes[:, place] = column.index.codes(cells)
-            if (unknown := found == UNKNOWN).any():
-                unseen[column.name] = distinct(compress(cells, unknown))
+            if UNKNOWN in found:
+                unseen[column.name] = distinct(compress(cells, map(UNKNOWN.__eq__, found)))
         return unseen
 
 
@@ -184,19 +209,26 @@ def _raw_measures(table: Table, inputs: list[Input]) -> Iterator[tuple[Sequence[
             yield names, table.numbers(names, kind)
     for column in inputs:
         if column.type == "datetime":
-            names = [column.name]
-            dates = values.read(table.cells(names), names, "datetime", column.date_style)
-            yield names * _DATE_MEASURES, _date_measures(dates)
+            times = table.times(column.name, column.date_style)
+            yield [column.name] * _DATE_MEASURES, _date_measures(times)
 
 
-def _date_measures(dates: pl.Series) -> Floats:
+def calendar(times: Times) -> tuple[Floats, Floats]:
+    """The day of the month and the day of the year, each from 1."""
+    days = times.astype("M8[D]")
+    month, year = (
+        (days - times.astype(unit)) / np.timedelta64(1, "D") + 1 for unit in ("M8[M]", "M8[Y]")
+    )
+    return month, year
+
+
+def _date_measures(times: Times) -> Floats:
     """The time itself, the day of the month, and the place in the year, the week and the day."""
-    days = dates.dt.epoch("ms").to_numpy() / 86_400_000
-    turns = [
-        dates.dt.ordinal_day().cast(pl.Float64).to_numpy() / 366,
-        dates.dt.weekday().cast(pl.Float64).to_numpy() / 7,
-        days % 1,
-    ]
+    days, (of_month, of_year) = (
+        (times - np.datetime64(0, "D")) / np.timedelta64(1, "D"),
+        calendar(times),
+    )
+    turns = [of_year / 366, ((np.floor(days) + 3) % 7 + 1) / 7, days % 1]
     # Rounded, or the error in a sine that should be constant would be scaled up into an input.
     waves = [wave(2 * np.pi * turn).round(6) for turn in turns for wave in (np.sin, np.cos)]
-    return np.stack([days, dates.dt.day().cast(pl.Float64).to_numpy(), *waves])
+    return np.stack([days, of_month, *waves])

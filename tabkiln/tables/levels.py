@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from tabkiln.tables.columns import Column
 from tabkiln.tables.values import MISSING_MARKS, loose
 
 UNKNOWN = -1
+_FEW = 32  # cells, among which it does not pay to look each text up only once
 Level = str | None
 
 
@@ -51,6 +50,6 @@ class LevelIndex(dict[Level, int]):
         gap = self.get(None, UNKNOWN) if text.lower() in MISSING_MARKS else UNKNOWN
         return self._loose.get(loose(text), gap)
 
-    def codes(self, texts: Sequence[Level]) -> NDArray[np.int32]:
-        found = {text: self[text] for text in set(texts)}
-        return np.fromiter(map(found.__getitem__, texts), np.int32, len(texts))
+    def codes(self, texts: Sequence[Level]) -> list[int]:
+        found = {text: self[text] for text in set(texts)} if len(texts) > _FEW else self
+        return [*map(found.__getitem__, texts)]

@@ -14,7 +14,7 @@ ValueType = Literal["number", "boolean", "datetime"]
 # These mean "missing" only among numbers, booleans and dates. As a category, NA is Namibia.
 MISSING_MARKS = ["na", "n/a", "#n/a", "nan", "null", "none", "?", "-"]
 
-_TIMES = ["", " %H:%M:%S%.f", " %H:%M"]
+_TIMES = ["", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p"]
 ISO_FORMATS = [
     "%Y-%m-%d",
     *(
@@ -24,13 +24,28 @@ ISO_FORMATS = [
         for gap in " T"
     ),
 ]
-_DAYS = [
-    *("%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),
-    *("%d/%m/%y", "%m/%d/%y", "%d %B %Y", "%B %d, %Y", "%d-%b-%Y"),
+_CLEAR_DAYS = [
+    *(
+        "%Y/%m/%d",
+        "%Y.%m.%d",
+        "%Y-%m-%d",
+        "%Y年%m月%d日",
+        "%d %B %Y",
+        "%B %d, %Y",
+        "%B %d %Y",
+        "%d-%b-%Y",
+    ),
+    *("%d-%b-%y", "%A, %B %d, %Y", "%A, %d %B %Y"),
 ]
-# A column keeps to one way of writing the day. ISO 8601 is understood in any column.
-DATE_STYLES: dict[str, list[str]] = {"iso": ISO_FORMATS} | {
-    day: [day + time for time in _TIMES] + ISO_FORMATS for day in _DAYS
+_UNCLEAR_DAYS = [
+    day
+    for year in ("%Y", "%y")
+    for day in (f"%d/%m/{year}", f"%m/%d/{year}", f"%d-%m-{year}", f"%m-%d-{year}", f"%d.%m.{year}")
+]
+_CLEAR_FORMATS = ISO_FORMATS + [day + time for time in _TIMES for day in _CLEAR_DAYS]
+# A column keeps to one order of day and month. What cannot be misread is understood in any column.
+DATE_STYLES: dict[str, list[str]] = {"iso": _CLEAR_FORMATS} | {
+    day: [day + time for time in _TIMES] + _CLEAR_FORMATS for day in _UNCLEAR_DAYS
 }
 
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
@@ -83,7 +98,8 @@ def read(
 
 def loose(text: str) -> str:
     """One spelling for 1, 1.0 and 1e0, or for Yes and yes. 01 stays apart from 1."""
-    if not _PLAIN_NUMBER.fullmatch(text):
+    # A file's 1,5 is read as 1.5 if its whole column allows it, which may be by chance.
+    if not _PLAIN_NUMBER.fullmatch(number := text.replace(",", ".")):
         return text.casefold()
-    digits = f"{Decimal(text):f}"
+    digits = f"{Decimal(number):f}"
     return digits.rstrip("0").rstrip(".") if "." in digits else digits

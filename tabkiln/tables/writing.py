@@ -8,12 +8,17 @@ _FORMULA = r"^[=+\-@\t\r]"
 _BATCH_ROWS = 50_000
 
 
-def csv_chunks(frame: pl.LazyFrame) -> Iterator[bytes]:
+def csv_chunks(frame: pl.LazyFrame | pl.DataFrame) -> Iterator[bytes]:
     """Text that a spreadsheet would run gets an apostrophe before it. Numbers never do."""
     schema = frame.collect_schema()
     names = pl.DataFrame([[name] for name in schema], orient="col")
     yield _escaped(names).write_csv(include_header=False).encode()
-    for batch in frame.collect_batches(chunk_size=_BATCH_ROWS):
+    batches = (
+        [frame]
+        if isinstance(frame, pl.DataFrame)
+        else frame.collect_batches(chunk_size=_BATCH_ROWS)
+    )
+    for batch in batches:
         yield _escaped(batch).write_csv(include_header=False).encode()
 
 

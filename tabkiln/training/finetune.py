@@ -27,7 +27,7 @@ from tabkiln.training import folds
 from tabkiln.training.diagnosis import why_diverged
 from tabkiln.training.examples import Examples, gather
 from tabkiln.training.hardware import Hardware
-from tabkiln.training.metrics import Metric, usual_scores
+from tabkiln.training.metrics import Metric, scores_by, usual_with
 from tabkiln.training.onward import onward
 from tabkiln.training.recipes import MOST_ONE_HOT
 from tabkiln.training.report import Number
@@ -84,6 +84,7 @@ def finetune(
     hardware: Hardware,
 ) -> tuple[Model, Validation, FinetuneReport]:
     deadline, brief = time.monotonic() + (spec.time_limit or math.inf), trained.brief
+    table = table.aligned([*trained.encoder.names, old.target.name])
     everything = _examples(spec, trained, old.target, watched(table, monitor), columns)
     cv = brief.cv.within(columns).model_copy(update={"folds": _PARTS})
     outer = folds.split(cv, spec.seed, everything, table, columns)[-1]
@@ -231,6 +232,6 @@ def _scores(
         answers, favoured = (
             np.pad(x, unknown) for x in (probabilities, model.readout.favour(probabilities))
         )
-    return usual_scores(
-        own.name, own.positive, examples.truth, answers, favoured, examples.row_weights
+    return scores_by(
+        usual_with(own.name), own.positive, examples.truth, answers, favoured, examples.row_weights
     )

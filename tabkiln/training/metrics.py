@@ -5,7 +5,7 @@ its input, which in a search of small networks is as long as training them.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,20 +50,24 @@ class Metric:
             return float(_SCORERS[self.name](truth, answers, weights))
 
 
-def usual_scores(
-    own: MetricName,
+def usual_with(own: MetricName) -> list[MetricName]:
+    return list(dict.fromkeys((own, *USUAL_METRICS[METRIC_TASKS[own]])))
+
+
+def scores_by(
+    names: Sequence[MetricName],
     positive: int | None,
     truth: Floats,
     answers: Floats,
     favoured: Floats,
     weights: Floats,
 ) -> dict[MetricName, float]:
-    """By a model's own metric and its task's usual ones. `favoured` is what picks the class."""
+    """`favoured` is what picks the class, where that is not the likeliest."""
     return {
         name: Metric(name, positive)(
             truth, answers if name in ("log_loss", "auc") else favoured, weights
         )
-        for name in dict.fromkeys((own, *USUAL_METRICS[METRIC_TASKS[own]]))
+        for name in names
     }
 
 

@@ -1,0 +1,76 @@
+"""A table of any length through a model, a slice at a time, and the answers as a table."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from tabkiln.errors import BadRowError
+from tabkiln.model.model import Model, Prediction
+from tabkiln.model.target import Classes, Target, label_text
+from tabkiln.online.model import OnlineModel
+from tabkiln.specs import Label
+from tabkiln.tables.encoding import Encoded, Remarks
+from tabkiln.tables.table import Floats, Table
+
+Served = Model | OnlineModel
+
+
+def encoded_slices(
+    model: Served, table: Table, remarks: Remarks
+) -> Iterator[tuple[Table, Encoded]]:
+    """What is worth a warning is added to `remarks`."""
+    start = 0
+    for part in table.aligned(model.encoder.names).slices():
+        try:
+            encoded = model.encode(part)
+        except BadRowError as error:
+            raise error.after(start) from None
+        remarks.add(encoded)
+        yield part, encoded
+        start += part.rows
+
+
+def blend(
+    model: Served, table: Table, pause: Callable[[], None] = lambda: None
+) -> tuple[Floats, list[str]]:
+    """The answers, in the form of `Model.blend`, and the warnings."""
+    remarks, parts = Remarks(), list[Floats]()
+    for _, encoded in encoded_slices(model, table, remarks):
+        if parts:
+            pause()
+        parts.append(model.answer(encoded))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts), remarks.warnings
+
+
+def as_columns(
+    target: Target, prediction: Prediction, probabilities: bool = True
+) -> list[pl.Series]:
+    columns = [pl.Series(target.name, *_typed(target, prediction.values))]
+    if isinstance(target, Classes) and prediction.probabilities is not None and probabilities:
+        names = [f"probability_{label_text(label)}" for label in target.labels]
+        columns += map(pl.Series, names, prediction.probabilities.T)
+    if prediction.intervals is not None:
+        columns += map(
+            pl.Series, [f"{target.name}_lower", f"{target.name}_upper"], prediction.intervals.T
+        )
+    return columns
+
+
+def as_frame(before: Sequence[pl.Series], columns: Sequence[pl.Series]) -> pl.DataFrame:
+    """A name that is taken gets `_` after it. The prediction's own columns have first choice."""
+    named: dict[str, pl.Series] = {}
+    for column in [*columns, *before]:
+        name = column.name
+        while name in named:
+            name += "_"
+        named[name] = column.alias(name)
+    every = [*named.values()]
+    return pl.DataFrame(every[len(columns) :] + every[: len(columns)])
+
+
+def _typed(target: Target, values: list[Label]) -> tuple[Sequence[Label], type[pl.DataType]]:
+    kind = target.value_type
+    if kind is str:
+        return [*map(label_text, values)], pl.String
+    return values, {bool: pl.Boolean, int: pl.Int64, float: pl.Float64}[kind]
