@@ -1,12 +1,11 @@
-"""How soon a job starts, how soon a cancel frees its slot, and how long predictions take."""
+"""How soon a job starts, and how soon a cancel frees its slot."""
 
-import json
 import statistics
 import time
 from datetime import datetime
 from typing import Any
 
-from common import header, row, three_classes, timed, warm_up
+from common import header, row, three_classes, warm_up
 
 from tabkiln.sandbox import Api, temporary_server
 
@@ -37,16 +36,6 @@ def main() -> None:
         jobs = [api.wait(api.submit(small, "y", params={"epochs": 1})) for _ in range(20)]
         show("Queued to running", [moment(j, "started_at") - moment(j, "created_at") for j in jobs])
         show("Cancel to free slot", [cancel_delay(api, large, small, 0.5 * i) for i in range(1, 9)])
-        path = f"/v1/models/{api.train(small, 'y')['model']}/predict"
-        for count in (1, 1000, 10_000, 100_000):
-            rows = table.head(count)
-            bodies = {"JSON": json.dumps({"rows": rows.to_dicts()}), "CSV": rows.write_csv()}
-            for kind, body in bodies.items():
-                calls = [
-                    timed(api.post, path, content=body) for _ in range(4 + 1000 // count // 10)
-                ]
-                seconds = [each for reply, each in calls[1:] if reply.raise_for_status()]
-                show(f"Predict {count:,} rows, {kind}", seconds)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def create_app() -> ASGIApp:
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Services]]:
         use_one_thread_a_call()
         # Neither a busy thread nor a sweep of all that the libraries made may hold up a request.
-        sys.setswitchinterval(0.0002)
+        sys.setswitchinterval(0.0005)
         gc.freeze()
         services = Services(settings)
         with closing(services.database), services.sweeper.running():

@@ -43,7 +43,7 @@ Reply = TypeVar("Reply")
 _SMALL_BYTES = 16_384
 _SMALL_WORK = 50_000_000  # multiplications: about a millisecond's
 _BULK_BYTES = 1 << 20
-_THREADS = 4
+_THREADS = 2  # for each size of large body: more would only contend for the GIL
 _MOST_JOINED = 128
 
 
@@ -109,7 +109,7 @@ class Predictor:
         self._sampler, self._foreground = sampler, foreground
         self._queues: dict[str, tuple[_Waiting, asyncio.Task[None]]] = {}
         self._threads = anyio.CapacityLimiter(_THREADS)
-        self._bulk_threads = anyio.CapacityLimiter(_THREADS // 2)
+        self._bulk_threads = anyio.CapacityLimiter(_THREADS)
 
     async def serve(
         self,
@@ -131,7 +131,8 @@ class Predictor:
                 return write(answer)
             head, model = await self.model(reference)
             return await anyio.to_thread.run_sync(
-                lambda: write(self._alone(head, model, read, lambda: None)), limiter=self._threads
+                lambda: write(self._alone(head, model, read, lambda: None)),
+                limiter=self._threads if size > _SMALL_BYTES else None,
             )
 
     async def model(self, reference: str) -> tuple[Head, Served]:

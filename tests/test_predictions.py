@@ -118,7 +118,7 @@ def test_no_number_gives_an_answer_that_is_not_one(api, model, number):
         ('{"rows": [1]}', "rows.0"),
         ('{"rows": [{}], "row": 1}', "row: unknown field"),
         ('{"rows": [{}], "interval": 1}', "interval"),
-        ('[{"x": 1}]', '{"rows"'),
+        ('[{"x": 1}]', "lacks the columns"),
         ('{"rows": [', "JSON"),
         ('{"rows": [{"x": "\\ud800"}]}', "JSON"),
         ('{"rows": ' + "[" * 5000, "JSON"),

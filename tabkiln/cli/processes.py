@@ -51,6 +51,7 @@ def serve(host: str, port: int, processes: int, workers: int) -> None:
             access_log=False,
             log_config=logs.CONFIG,
             server_header=False,
+            proxy_headers=False,
             timeout_graceful_shutdown=_GRACE_SECONDS,  # or an open event stream would block it
             timeout_worker_healthcheck=60,  # importing torch can take longer than the default
         )

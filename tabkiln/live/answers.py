@@ -1,12 +1,14 @@
 """A table of any length through a model, a slice at a time, and the answers as a table."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
 
 from tabkiln.errors import BadRowError
 from tabkiln.model.model import Model, Prediction
+from tabkiln.model.network import CHUNK_ROWS
 from tabkiln.model.target import Classes, Target, label_text
 from tabkiln.online.model import OnlineModel
 from tabkiln.specs import Label
@@ -14,6 +16,9 @@ from tabkiln.tables.encoding import Encoded, Remarks
 from tabkiln.tables.table import Floats, Table
 
 Served = Model | OnlineModel
+
+_HELPERS = ThreadPoolExecutor(2, "answers")
+_AHEAD = 8  # parts that may wait for a helper, in front of another request's
 
 
 def encoded_slices(
@@ -34,13 +39,21 @@ def encoded_slices(
 def blend(
     model: Served, table: Table, pause: Callable[[], None] = lambda: None
 ) -> tuple[Floats, list[str]]:
-    """The answers, in the form of `Model.blend`, and the warnings."""
-    remarks, parts = Remarks(), list[Floats]()
+    """The answers, in the form of `Model.blend`, and the warnings.
+
+    The networks hold no GIL, so other threads run them on each part while the next is encoded.
+    """
+    if table.rows <= CHUNK_ROWS:
+        encoded = model.encode(table.aligned(model.encoder.names))
+        return model.answer(encoded), encoded.warnings
+    remarks, parts = Remarks(), list[Future[Floats]]()
     for _, encoded in encoded_slices(model, table, remarks):
-        if parts:
-            pause()
-        parts.append(model.answer(encoded))
-    return parts[0] if len(parts) == 1 else np.concatenate(parts), remarks.warnings
+        for part in encoded.split(CHUNK_ROWS):
+            parts.append(_HELPERS.submit(model.answer, part))
+            if len(parts) > _AHEAD:
+                parts[-_AHEAD].result()
+                pause()
+    return np.concatenate([part.result() for part in parts]), remarks.warnings
 
 
 def as_columns(

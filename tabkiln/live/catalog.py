@@ -66,7 +66,7 @@ class Catalog:
 def _prepare(model: Model) -> int:
     """Build what its first prediction would have to. Returns about how many bytes it all takes."""
     _ = model.session
-    levels = sum(len(column.index) for column in model.encoder.categories)
+    levels = sum(len(column.index.exact) for column in model.encoder.categories)
     return (1 << 19) + 3 * sum(network.weights.nbytes for network in model.networks) + 300 * levels
 
 

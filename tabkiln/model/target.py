@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from tabkiln.errors import BadRowError, InvalidInputError, listed, quoted
 from tabkiln.specs import MAX_CLASSES, Label, TargetTransform
 from tabkiln.tables import values
-from tabkiln.tables.columns import Column
-from tabkiln.tables.levels import UNKNOWN, LevelIndex, count_levels
+from tabkiln.tables.columns import Column, count_levels
+from tabkiln.tables.levels import UNKNOWN, LevelIndex
 from tabkiln.tables.table import Floats, Table
 
 
@@ -51,7 +51,7 @@ class Classes(BaseModel, frozen=True):
 
     def truth(self, table: Table) -> Floats:
         """Each row's place among the labels, or NaN."""
-        codes = np.array(self._index.codes(next(table.texts([self.name]))))
+        codes = np.array(next(table.codes({self.name: self._index})))
         return np.where(codes == UNKNOWN, np.nan, codes)
 
     def to_network(self, truth: Floats) -> NDArray[np.int64]:

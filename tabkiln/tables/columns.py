@@ -1,5 +1,6 @@
 """Decides each column's type from all of its cells."""
 
+from collections import Counter
 from collections.abc import Collection
 from typing import Any, cast
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 from tabkiln.errors import quoted
 from tabkiln.specs import ColumnType
 from tabkiln.tables import values
+from tabkiln.tables.levels import Level
 from tabkiln.tables.table import FrameTable
 
 # Digits that name something: 01234 is not 1234, and a float would round a 17-digit number.
@@ -54,6 +56,18 @@ def describe(
         if doubt:
             warnings.append(f"Column {quoted(name)} {doubt}")
     return columns, warnings
+
+
+def count_levels(column: Column, cells: pl.Series) -> Counter[Level]:
+    """How often each level occurs. Among numbers and booleans, spelling makes no new level."""
+    counts: Counter[Level] = Counter()
+    for text, count in cells.value_counts().iter_rows():
+        if text is not None and column.type in ("number", "boolean"):
+            missing = text.lower() in values.MISSING_MARKS
+            counts[None if missing else values.loose(text)] += count
+        else:
+            counts[text] += count
+    return counts
 
 
 def understood_rows(table: FrameTable, columns: list[Column]) -> list[dict[str, Any]]:

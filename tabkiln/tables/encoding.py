@@ -16,8 +16,8 @@ from pydantic import BaseModel
 
 from tabkiln.errors import listed, quoted
 from tabkiln.specs import ColumnType
-from tabkiln.tables.columns import Column
-from tabkiln.tables.levels import UNKNOWN, Level, LevelIndex, count_levels, distinct
+from tabkiln.tables.columns import Column, count_levels
+from tabkiln.tables.levels import UNKNOWN, Level, LevelIndex, distinct
 from tabkiln.tables.table import Floats, RecordTable, Table, Times
 
 LARGEST = 1e15  # its square is finite in float32
@@ -32,8 +32,16 @@ class Encoded:
     unseen: dict[str, list[Level]]  # those levels, by column
     infinite: list[str]  # the columns that had infinities
 
+    def split(self, rows: int) -> Iterator["Encoded"]:
+        for start in range(0, len(self.codes), rows):
+            yield Encoded(
+                self.numbers[start : start + rows], self.codes[start : start + rows], {}, []
+            )
+
     @property
     def warnings(self) -> list[str]:
+        if not (self.unseen or self.infinite):
+            return []
         remarks = Remarks()
         remarks.add(self)
         return remarks.warnings
@@ -153,6 +161,10 @@ class Encoder(BaseModel, frozen=True):
         return [column for column in self.inputs if column.type == "category"]
 
     @cached_property
+    def _indexes(self) -> dict[str, LevelIndex]:
+        return {column.name: column.index for column in self.categories}
+
+    @cached_property
     def flagged(self) -> list[int]:
         """The measures that had gaps in training, and so are followed by a flag for them."""
         return [place for place, measure in enumerate(self.measures) if measure.has_gaps]
@@ -166,35 +178,41 @@ class Encoder(BaseModel, frozen=True):
         return np.array([(m.origin, m.unit) for m in self.measures]).reshape(-1, 2)
 
     def encode(self, table: Table, precision: type[np.floating[Any]] = np.float32) -> Encoded:
-        table.require(self.names)
         numbers = np.empty((table.rows, self.width), precision)
-        infinite = self._fill_numbers(table, numbers)
-        codes = np.empty((table.rows, len(self.categories)), np.int32)
-        return Encoded(numbers, codes, self._fill_codes(table, codes), infinite)
+        try:
+            infinite, (codes, unseen) = self._fill_numbers(table, numbers), self._codes(table)
+        except KeyError:  # checking for it beforehand would take as long as encoding
+            table.require(self.names)
+            raise
+        return Encoded(numbers, codes, unseen, infinite)
 
     def _fill_numbers(self, table: Table, numbers: NDArray[np.floating[Any]]) -> list[str]:
         start, with_infinities = 0, list[str]()
         for names, raw in _raw_measures(table, self.inputs):
-            if (infinite := np.isinf(raw)).any():
+            if np.count_nonzero(infinite := np.isinf(raw)):
                 with_infinities += compress(names, np.count_nonzero(infinite, axis=1))
                 raw = np.where(infinite, np.nan, raw)
             end = start + len(raw)
             origin, unit = self.origins_and_units[start:end].T
             with np.errstate(over="ignore"):
-                numbers[:, start:end] = ((raw.T - origin) / unit).clip(-LARGEST, LARGEST)
+                numbers[:, start:end] = np.minimum(
+                    np.maximum((raw.T - origin) / unit, -LARGEST), LARGEST
+                )
             start = end
         if self.flagged:
             numbers[:, start:] = np.isnan(numbers[:, self.flagged])
         return with_infinities
 
-    def _fill_codes(self, table: Table, codes: NDArray[np.int32]) -> dict[str, list[Level]]:
-        unseen = {}
-        texts = table.texts([column.name for column in self.categories])
-        for place, (column, cells) in enumerate(zip(self.categories, texts, strict=True)):
-            found = codes[:, place] = column.index.codes(cells)
+    def _codes(self, table: Table) -> tuple[NDArray[np.int32], dict[str, list[Level]]]:
+        codes, unseen = np.empty((table.rows, len(self.categories)), np.int32), {}
+        for place, found in enumerate(table.codes(self._indexes)):
+            codes[:, place] = found
             if UNKNOWN in found:
-                unseen[column.name] = distinct(compress(cells, map(UNKNOWN.__eq__, found)))
-        return unseen
+                name = self.categories[place].name
+                unseen[name] = distinct(
+                    compress(next(table.texts([name])), map(UNKNOWN.__eq__, found))
+                )
+        return codes, unseen
 
 
 def _levels(table: Table, column: Column) -> list[Level]:

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from tabkiln.errors import BadRowError, InvalidInputError, listed, quoted
 from tabkiln.tables import values
+from tabkiln.tables.levels import LevelIndex
 
 Floats = NDArray[np.float64]
 Times = NDArray[np.datetime64]
@@ -28,7 +29,7 @@ NumberType = Literal["number", "boolean"]
 # Several columns are read as one series, so that a short table costs one polars call and not one
 # for each column. The cap keeps a long table's text from being in memory all at once.
 BLOCK_CELLS = 2_000_000
-_SLICE_RECORDS, _SLICE_ROWS = 2000, 50_000
+_SLICE_RECORDS, _SLICE_ROWS = 256, 50_000
 _PLAIN_TIME = re.compile(r"[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}:[0-9]{2}(:[0-9]{2})?)?")
 _NATIVE: dict[str, set[type]] = {"number": {int, float, NoneType}, "boolean": {bool, NoneType}}
 
@@ -78,6 +79,10 @@ class Table(ABC):
 
     def texts(self, names: Sequence[str]) -> Iterator[list[str | None]]:
         return (cells.to_list() for _, cells in self.columns(names))
+
+    def codes(self, indexes: Mapping[str, LevelIndex]) -> Iterator[list[int]]:
+        """Each of these columns' cells, as places among its levels."""
+        return map(LevelIndex.codes, indexes.values(), self.texts([*indexes]))
 
     def numbers(self, names: Sequence[str], kind: NumberType = "number") -> Floats:
         """Shaped (columns, rows), with NaN where missing. A cell that is no number is an error."""
@@ -196,11 +201,18 @@ class RecordTable(Table):
                 for row, value in enumerate(map(itemgetter(name), self.records), start=1)
             ]
 
+    def codes(self, indexes: Mapping[str, LevelIndex]) -> Iterator[list[int]]:
+        for name, index in indexes.items():
+            try:  # most cells are a level exactly, and need no tidying
+                yield [*map(index.exact.__getitem__, map(itemgetter(name), self.records))]
+            except (KeyError, TypeError):
+                yield from super().codes({name: index})
+
     def numbers(self, names: Sequence[str], kind: NumberType = "number") -> Floats:
-        cells = [record[name] for record in self.records for name in names]
+        cells = [*chain.from_iterable(map(itemgetter(name), self.records) for name in names)]
         if _NATIVE[kind].issuperset(map(type, cells)):  # which spares writing and parsing them
             with suppress(OverflowError):
-                return np.array(cells, float).reshape(self.rows, len(names)).T
+                return np.array(cells, float).reshape(len(names), self.rows)
         return super().numbers(names, kind)
 
     def times(self, name: str, style: str) -> Times:
