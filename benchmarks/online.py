@@ -159,7 +159,7 @@ def single_updates(api: Api, models: dict[str, str], rows: list[dict[str, Any]])
 
 def interference(api: Api, models: dict[str, str], served: str, frame: pl.DataFrame) -> None:
     header("Stream into", "Predictions", "Median alone, ms", "Beside it", "Ratio", "Rows a second")
-    rows, chunk = frame.head(600).to_dicts(), frame.head(2000).write_ndjson().encode()
+    rows, chunk = frame.head(4000).to_dicts(), frame.head(2000).write_ndjson().encode()
     stop = threading.Event()
 
     def endless() -> Iterator[bytes]:
@@ -171,13 +171,14 @@ def interference(api: Api, models: dict[str, str], served: str, frame: pl.DataFr
 
     for kind, name in models.items():
         for pace, gap in {"back to back": 0, "5 ms apart": 0.005}.items():
-            alone = np.median(latencies(api, f"{served}/predict", rows, gap))
+            asked = rows[:600] if gap else rows
+            alone = np.median(latencies(api, f"{served}/predict", asked, gap))
             stop.clear()
             with ThreadPoolExecutor(1) as pool:
                 pool.submit(api.flow, name, endless())
                 time.sleep(0.5)
                 first = step(name)
-                times, seconds = timed(latencies, api, f"{served}/predict", rows, gap)
+                times, seconds = timed(latencies, api, f"{served}/predict", asked, gap)
                 rate, beside = (step(name) - first) / seconds, np.median(times)
                 stop.set()
             row(

@@ -50,13 +50,6 @@ class Source:
         factors = random.dirichlet([alpha] * len(self.classes)) / self.shares(self.pool)
         return factors[self.pool["y"].rank("dense").to_numpy() - 1]
 
-    def material_label_odds(self, random: np.random.Generator) -> np.ndarray:
-        """The same, with at least 15% of the rows changing class."""
-        while True:
-            odds = self.label_odds(random, 1)
-            if np.abs(odds / odds.sum() - 1 / len(odds)).sum() / 2 > 0.15:
-                return odds
-
     def covariate_odds(self, random: np.random.Generator, columns: int) -> np.ndarray:
         """Rows are picked by a random mix of some columns' ranks, which leaves y given x alone."""
         numbers = self.pool.drop("y").select(pl.selectors.numeric())

@@ -89,4 +89,4 @@ def test_the_files_own_commands_do_the_main_job(postgresql_port, tmp_path):
         model = api.train(api.upload(curve()), "y", params=QUICK)["model"]
         assert abs(api.predict(model, [{"x": 0, "z": 1}])["predictions"][0] - 0.5) < 0.15
         assert api.get("/v1/jobs", headers={"Authorization": ""}).status_code == 401
-    assert [path.name for path in tmp_path.iterdir()] == ["store"]  # no SQLite file was used
+    assert not list(tmp_path.glob("*.db*"))  # no SQLite file was used

@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from tabkiln.tables.table import Floats
-from tabkiln.training.examples import Rows
 
-_FINE, _COARSE, _MOST_LEVELS = 500, 10, 50
-_ROWS_A_LEVEL = 10  # that a level needs on the smaller side to be counted apart
+_FINE, _COARSE = 500, 10
 
 
 class Gap(NamedTuple):
@@ -23,8 +21,8 @@ class Gap(NamedTuple):
 
 @dataclass(frozen=True)
 class Bins:
-    old: Rows
-    new: Rows
+    old: NDArray[np.integer[Any]]
+    new: NDArray[np.integer[Any]]
     count: int
     is_ordered: bool
 
@@ -35,13 +33,6 @@ class Bins:
         edges = np.unique(pooled[:: len(pooled) // _FINE + 1])
         edges = np.append(edges[~np.isnan(edges)], np.inf)
         return cls(np.searchsorted(edges, old), np.searchsorted(edges, new), len(edges) + 1, True)
-
-    @classmethod
-    def of_levels(cls, old: NDArray[Any], new: NDArray[Any]) -> Self:
-        kept = common_levels(old, new)
-        places = np.full(max(old.max(), new.max()) + 1, len(kept))
-        places[kept] = np.arange(len(kept))
-        return cls(places[old], places[new], len(kept) + 1, False)
 
     @cached_property
     def coarse(self) -> "Bins":
@@ -81,14 +72,3 @@ class Bins:
         """The old rows' weights, scaled in each coarse bin to the new rows' share of it."""
         matched: Floats = weights * self.coarse.ratios(weights)[self.coarse.old]
         return matched
-
-
-def common_levels(old: NDArray[Any], new: NDArray[Any]) -> Rows:
-    """Chosen on both sides together, or each side's own luck would look like a difference."""
-    counts = np.bincount(np.concatenate([old, new]))
-    order = np.argsort(-counts, kind="stable")
-    most = min(_MOST_LEVELS, max(3, min(len(old), len(new)) // _ROWS_A_LEVEL))
-    # A level that is common on the smaller side alone must not be lost among the larger's.
-    smaller = np.bincount(min(old, new, key=len), minlength=len(counts))
-    is_kept = (np.arange(len(order)) < most) & (counts[order] >= _ROWS_A_LEVEL)
-    return order[is_kept | (smaller[order] >= max(_ROWS_A_LEVEL, smaller.sum() / 20))]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabkiln.shift.bins import Bins, common_levels
+from tabkiln.shift.bins import Bins
 from tabkiln.shift.report import Distribution
 from tabkiln.shift.sides import Sides
 from tabkiln.tables.columns import Column
@@ -23,6 +23,7 @@ class Compared:
     old: Floats  # values in the column's own units, days for a date, or codes
     new: Floats
     bins: Bins
+    common: Sequence[int] = ()  # the codes of the levels that have a bin each
 
     @classmethod
     def each(cls, sides: Sides) -> Iterator["Compared"]:
@@ -34,7 +35,9 @@ class Compared:
         for column in encoder.inputs:
             if (place := categories.get(column.name)) is not None:
                 old, new = sides.old.codes[:, place], sides.new.codes[:, place]
-                yield cls(column, old.astype(float), new.astype(float), Bins.of_levels(old, new))
+                pooled, common = sides.pooled(place), sides.common_levels(place).tolist()
+                bins = Bins(pooled[old], pooled[new], len(common) + 1, is_ordered=False)
+                yield cls(column, old.astype(float), new.astype(float), bins, common)
             else:
                 measure = encoder.measures[place := firsts[column.name]]
                 encoded = [side.numbers[:, place].astype(float) for side in (sides.old, sides.new)]
@@ -57,11 +60,12 @@ class Compared:
         has_advanced = np.quantile(new, 0.1) >= np.quantile(old, 0.9) and new.mean() > old.mean()
         return "only advances" if has_advanced and (is_time or is_counter) else None
 
-    def outside(self) -> float:
-        """The share of new rows well beyond the old rows' range."""
-        if self.input.type == "category" or np.isnan(self.old).all():
+    def outside(self, spreads: float) -> float:
+        """The share of new rows more than this many standard deviations beyond the old range."""
+        if self.input.type == "category" or not len(old := self.old[~np.isnan(self.old)]):
             return 0
-        return float(np.mean((self.new < np.nanmin(self.old)) | (self.new > np.nanmax(self.old))))
+        margin = spreads * old.std()
+        return float(np.mean((self.new < old.min() - margin) | (self.new > old.max() + margin)))
 
     def distribution(self) -> Distribution:
         if self.input.type == "category":
@@ -86,7 +90,7 @@ class Compared:
         levels, codes = self.input.levels, [x.astype(np.int64) for x in (self.old, self.new)]
         old, new = (np.bincount(x, minlength=len(levels)) / len(x) for x in codes)
         gap = [code for code, level in enumerate(levels) if level is None]
-        shown = [code for code in common_levels(*codes).tolist() if code not in gap]
+        shown = [code for code in self.common if code not in gap]
         bars = [[*x[shown], max(0, 1 - x[shown + gap].sum())] for x in (old, new)]
         return Distribution(
             levels=[str(levels[code]) for code in shown],

@@ -14,7 +14,6 @@ import torch
 from tabkiln.model.model import Brief
 from tabkiln.model.target import Classes
 from tabkiln.model.validation import out_of_fold
-from tabkiln.shift.bins import common_levels
 from tabkiln.shift.sides import Sides, sample
 from tabkiln.specs import CrossValidation, Params
 from tabkiln.tables.encoding import Encoder, Input
@@ -117,11 +116,11 @@ def _both(sides: Sides, training: Examples, left_out: Collection[str]) -> Exampl
     for place, column in enumerate(known.categories):
         if column.name not in left_out:
             every = np.concatenate([training.codes.numpy()[:, place], new.codes[:, place]])
-            kept = common_levels(sides.old.codes[:, place], new.codes[:, place])
-            pooled = np.full(len(column.levels), len(kept), np.int32)
-            pooled[kept] = np.arange(len(kept))
+            pooled = sides.pooled(place)
             codes = np.column_stack([codes, pooled[every]])
-            inputs.append(Input(name=column.name, type="category", levels=[None] * (len(kept) + 1)))
+            inputs.append(
+                Input(name=column.name, type="category", levels=[None] * (pooled.max() + 1))
+            )
     is_new = np.arange(len(numbers)) >= len(training)
     return Examples(
         Encoder(inputs=inputs, measures=measures),

@@ -116,7 +116,7 @@ class _Job:
             effective_rows=effective_rows(weights),
             clipped_share=0 if is_label else np.mean(weights >= spec.clip),
         )
-        report.warnings = warnings
+        report.warnings = warnings + report.warnings
         corrected = self._correct(evidence, finding, weights, class_weights, report)
         by_row = np.full(self.trained.table.rows, np.nan)
         by_row[examples.source_rows] = weights
@@ -204,9 +204,10 @@ class _Job:
             served = model.blend(sides.new.numbers[labelled], sides.known_codes[labelled])
             ones = np.ones(len(served))
             report.observed = estimates.scores(model, sides.new.truth[labelled], served, ones)
-        if finding.verdict == "no_overlap":
+        overlaps = finding.verdict != "no_overlap"
+        if not overlaps and evidence.is_far_off:
             return report
-        if shares:
+        if shares and overlaps:
             report.class_shares = shares.new.tolist()
             report.class_share_intervals = shares.intervals().tolist()
         is_averaged = self.trained.validation.networks is None
@@ -217,6 +218,11 @@ class _Job:
             )
         else:
             report.estimated = found = estimator.for_values()
+        if not overlaps:
+            report.warnings.append(
+                "With no overlap, `estimated` is only a guess, and has no interval."
+            )
+            return report
         doubted = None if finding.class_weights is None else shares
         report.estimated_intervals = estimator.intervals(found, doubted, self.spec.seed)
         return report

@@ -19,6 +19,8 @@ from tabkiln.training.examples import Examples, Rows
 from tabkiln.training.folds import copies
 
 _MOST_ROWS = 50_000  # of each side; more would tell nothing new
+_LEAST_GROUPS = 5
+_MOST_LEVELS, _ROWS_A_LEVEL = 50, 10
 _MOST_ANSWERS = 5_000_000
 
 
@@ -35,7 +37,12 @@ class Side:
 
     @cached_property
     def _groups(self) -> Rows:
-        return copies(self.numbers, self.codes)
+        return copies(self.numbers, self.codes, least=_LEAST_GROUPS)
+
+    @cached_property
+    def originals(self) -> NDArray[np.int32]:
+        """The codes, with the copies of a row left out."""
+        return self.codes[np.unique(self._groups, return_index=True)[1]]
 
     def size(self, weights: Floats | None = None) -> float:
         """How many independent rows these are worth. Copies of a row are not independent."""
@@ -67,6 +74,27 @@ class Sides:
         codes = encoder.encode(table).codes[rows].clip(min=0) if encoded.unseen else known
         new = Side(numbers, codes, np.full(len(rows), np.nan), in_turn(by_fold), rows)
         return cls(old, new, encoder, known, by_fold)
+
+    def common_levels(self, category: int) -> Rows:
+        """The codes of those worth counting apart.
+
+        They are chosen on both sides together, or one side's luck would look like a difference.
+        """
+        sides = self.old.originals[:, category], self.new.originals[:, category]
+        counts = np.bincount(np.concatenate(sides))
+        order, fewer = np.argsort(-counts, kind="stable"), min(sides, key=len)
+        most = min(_MOST_LEVELS, max(3, len(fewer) // _ROWS_A_LEVEL))
+        is_common = (np.arange(len(order)) < most) & (counts[order] >= _ROWS_A_LEVEL)
+        # A level that is common on the smaller side alone must not be lost among the larger's.
+        there = np.bincount(fewer, minlength=len(counts))[order]
+        return order[is_common | (there >= max(_ROWS_A_LEVEL, len(fewer) / 20))]
+
+    def pooled(self, category: int) -> NDArray[np.int32]:
+        """For each code: its place among the common levels, or the place after them."""
+        kept = self.common_levels(category)
+        places = np.full(len(self.encoder.categories[category].levels), len(kept), np.int32)
+        places[kept] = np.arange(len(kept))
+        return places
 
     def with_labels(self, truth: Floats) -> Self:
         """`truth` is of the whole new table."""

@@ -68,14 +68,23 @@ class Evidence:
         return [Gap(distance, min(1, p_value * len(gaps))) for distance, p_value in gaps]
 
     def finding(self) -> Finding:
-        outside = max([self.ratios.outside(), *(column.outside() for column in self.columns)])
+        outside = max([self.ratios.outside(), *(column.outside(0) for column in self.columns)])
         from_inputs = self._from_inputs()
         if outside > _MOST_OUTSIDE and from_inputs.verdict != "label":
             reason = f"{outside:.0%} of the new rows are unlike any training row. {self._moves}"
-            advice = "Nothing can be said of the model there. It needs labelled rows like these."
-            return Finding("no_overlap", f"{reason} {advice}", self.row_weights)
+            advice = "No weights can correct that: the model needs labelled rows like these."
+            return Finding(
+                "no_overlap",
+                f"{reason} {advice}",
+                self._answers.matched(np.ones(len(self.sides.old))),
+            )
         has_labels = np.count_nonzero(~np.isnan(self.sides.new.truth)) >= LEAST_ROWS
         return self._with_labels(from_inputs) if has_labels else from_inputs
+
+    @property
+    def is_far_off(self) -> bool:
+        """So far that the model's own answers there say nothing of its score."""
+        return any(column.outside(spreads=2) > _MOST_OUTSIDE for column in self.columns)
 
     def _from_inputs(self) -> Finding:
         classes = self.classes
@@ -156,7 +165,9 @@ class Evidence:
 
     def _differ(self, weights: Floats | None) -> bool:
         size = self.sides.size(weights)
-        joint = [bins.gap(size, weights) for bins in (self._joint, self._answers)]
+        # Answers can move through columns that are not compared, so they only test explanations.
+        scores = [self._joint] if weights is None else [self._joint, self._answers]
+        joint = [bins.gap(size, weights) for bins in scores]
         columns = self._gaps if weights is None else self.gaps(weights)
         return any(map(is_shifted, columns)) or any(
             gap.distance > _JOINT_DISTANCE and gap.p_value < _ALPHA / 2 for gap in joint

@@ -93,7 +93,9 @@ def deal(groups: Rows, classes: Rows, count: int, random: np.random.Generator) -
     return homes[groups]
 
 
-def copies(numbers: NDArray[Any], codes: NDArray[Any], truth: Floats | None = None) -> Rows:
+def copies(
+    numbers: NDArray[Any], codes: NDArray[Any], truth: Floats | None = None, least: int = 50
+) -> Rows:
     """Puts copies of a row in one group, or the network would be tested on what it has seen.
 
     Where the inputs can take so few values that rows repeat by chance, new rows will repeat them
@@ -109,7 +111,7 @@ def copies(numbers: NDArray[Any], codes: NDArray[Any], truth: Floats | None = No
         if chance > _UNLIKELY:
             chance *= float(np.square(column.unique_counts().to_numpy() / len(column)).sum())
     _, first_rows, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    if chance > _UNLIKELY or len(first_rows) < 50:
+    if chance > _UNLIKELY or len(first_rows) < least:
         return np.arange(len(codes))
     return np.unique(first_rows[groups], return_inverse=True)[1]  # numbered as they first appear
 
