@@ -84,7 +84,7 @@ def scenarios(
     )
     yield "concept", source.with_new_concept(source.draw(rows, random), random), None
     if source.task == "classification":
-        for alpha in (0.1, 1):
+        for alpha in (0.1, 1) * (3 if rows == SMALL else 1):
             yield "label", source.draw(rows, random, source.label_odds(random, alpha)), alpha
 
 

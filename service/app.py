@@ -1,7 +1,11 @@
 """The app factory."""
 
 import gc
+import multiprocessing
+import os
+import signal
 import sys
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
@@ -21,6 +25,7 @@ from .routes import (
     datasets,
     health,
     jobs,
+    keys,
     mlflow,
     models,
     online,
@@ -44,6 +49,7 @@ _ROUTES = (
     sockets,
     online,
     watches,
+    keys,
 )
 
 
@@ -56,6 +62,7 @@ def create_app() -> ASGIApp:
         # Neither a busy thread nor a sweep of all that the libraries made may hold up a request.
         sys.setswitchinterval(0.0005)
         gc.freeze()
+        threading.Thread(target=_stop_with_parent, daemon=True).start()
         services = Services(settings)
         with closing(services.database), services.sweeper.running():
             yield {"services": services}
@@ -73,3 +80,10 @@ def create_app() -> ASGIApp:
         app.include_router(routes.router)
     problems.install(app)
     return Observer(Gate(app, settings))
+
+
+def _stop_with_parent() -> None:
+    """One of several API processes would otherwise hold the port after `serve` has been killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)

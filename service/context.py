@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, TypeVar
 
+import anyio
 from fastapi import Depends, Header, Query, Request
 from pydantic import BaseModel
 from sqlalchemy import Connection
@@ -32,6 +33,7 @@ class Services:
         self.files = FileStore(settings)
         self.catalog = Catalog(settings.cache_bytes)
         self.sampler = Sampler(self.database)
+        self.readers = anyio.CapacityLimiter(2)  # of uploads; the others wait on disk
         self.foreground = Foreground()
         self.teacher = Teacher(self.database, self.catalog, self.foreground)
         self.predictor = Predictor(

@@ -1,80 +1,103 @@
 """Decides whether a request may come in, before any of its body is read."""
 
 import hmac
+import re
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tabkiln.settings import Settings
+from tabkiln.storage import keys
+from tabkiln.storage.database import UNAVAILABLE
 
-from .ndjson import is_ndjson
-from .problems import problem
+from . import problems
+from .capacity import Capacity, is_stream
 
 OPEN_PATHS = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"})
+# Whatever is not listed needs `write`, so a new route is closed to `predict` keys.
+_FOR_PREDICTING = re.compile(
+    r"/v1/models/[^/]+/(predict|invocations|stream)|/v2(/.*)?|/metrics|/docs|/openapi\.json"
+)
 
 
 class Gate:
     """Plain ASGI middleware, because FastAPI's own kinds cost more than a small prediction."""
 
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app = app
-        self._settings = settings
+        self._app, self._capacity = app, Capacity(settings)
         self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
+        self._needs_key = self._key is not None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or scope["path"] in OPEN_PATHS:
             return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
-        if refusal := self._refusal(scope, headers):
-            return await refusal(scope, receive, send)
-        if scope["path"].endswith("/updates") and is_ndjson(headers):  # each line has a limit
-            return await self._app(scope, receive, send)
-        is_upload = scope["path"] == "/v1/datasets"
-        limit = self._settings.max_upload_bytes if is_upload else self._settings.max_request_bytes
-        declared = int(headers.get("content-length", 0))
-        return await self._app(scope, _limited(receive, limit, declared), send)
+        try:
+            await self._check(scope, headers)
+            share = self._capacity.admit(scope, headers)
+        except (HTTPException, *UNAVAILABLE) as refusal:
+            return await problems.response(refusal)(scope, receive, send)
+        with share:
+            if is_stream(scope, headers):
+                return await self._app(scope, self._while_allowed(scope, headers, receive), send)
+            return await self._app(scope, share.counting(receive), send)
 
-    def _refusal(self, scope: Scope, headers: Headers) -> Response | None:
-        if self._key is not None:
-            scheme, _, token = headers.get("authorization", "").partition(" ")
-            matches = hmac.compare_digest(token.strip().encode("latin-1"), self._key)
-            if scheme.lower() != "bearer" or not matches:
-                detail = "Send the API key as `Authorization: Bearer KEY`."
-                return problem(401, detail, headers={"WWW-Authenticate": "Bearer"})
-        elif not _is_from_this_machine(scope, headers):
-            detail = "With no TABKILN_API_KEY, only a loopback Host and its own Origin are served."
-            return problem(403, detail)
-        if "\0" in scope["path"] or b"\0" in unquote_to_bytes(scope["query_string"]):
-            return problem(400, "The URL contains a NUL character.")  # which PostgreSQL refuses
-        return None
+    async def _check(self, scope: Scope, headers: Headers) -> None:
+        path: str = scope["path"]
+        scope["access"] = access = await self._access(scope, headers)
+        if path.startswith("/v1/keys"):
+            require(access, "admin")
+        elif not _FOR_PREDICTING.fullmatch(path):
+            require(access, "write")
+        if "\0" in path or b"\0" in unquote_to_bytes(scope["query_string"]):
+            raise HTTPException(400, "The URL contains a NUL character.")  # PostgreSQL refuses it
+
+    async def _access(self, scope: Scope, headers: Headers) -> keys.Scope:
+        scheme, _, text = headers.get("authorization", "").partition(" ")
+        token = text.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
+        if self._key is not None and hmac.compare_digest(token, self._key):
+            return "admin"
+        glance = scope["state"]["services"].database.glance
+        self._needs_key = self._needs_key or await keys.any_made(glance)
+        if not self._needs_key:
+            if _is_local(scope["server"][0], headers.get("host", ""), headers.get("origin")):
+                return "admin"
+            detail = "With no API key set up, only a loopback Host and its own Origin are served."
+            raise HTTPException(403, detail)
+        if token and (found := await keys.scope_of(glance, token)):
+            return found
+        detail = "Send a valid API key as `Authorization: Bearer KEY`."
+        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+    def _while_allowed(self, scope: Scope, headers: Headers, receive: Receive) -> Receive:
+        """A stream can outlive its key. It is then treated as if the client had gone."""
+
+        async def checked() -> Message:
+            message = await receive()
+            try:
+                await self._check(scope, headers)
+            except (HTTPException, *UNAVAILABLE):
+                return {"type": f"{scope['type']}.disconnect", "code": 1008}
+            return message
+
+        return checked
 
 
-def _is_from_this_machine(scope: Scope, headers: Headers) -> bool:
+def require(access: keys.Scope, needed: keys.Scope) -> None:
+    if keys.SCOPES.index(access) < keys.SCOPES.index(needed):
+        raise HTTPException(403, f"This needs a key with the scope {needed}, and not {access}.")
+
+
+@lru_cache(64)
+def _is_local(address: str, host: str, origin: str | None) -> bool:
     """Also keeps out web pages, which can reach loopback through the user's browser."""
-    host = headers.get("host", "")
     try:
         name = urlsplit(f"//{host}").hostname or ""
         named_here = name == "localhost" or ip_address(name).is_loopback
-        arrived_here = ip_address(scope["server"][0]).is_loopback
+        return named_here and ip_address(address).is_loopback and origin in (None, f"http://{host}")
     except ValueError:
         return False
-    return named_here and arrived_here and headers.get("origin") in (None, f"http://{host}")
-
-
-def _limited(receive: Receive, limit: int, declared: int) -> Receive:
-    received = 0
-
-    async def counting() -> Message:
-        nonlocal received
-        if declared <= limit:
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received <= limit:
-                return message
-        raise HTTPException(413, f"The body is over the limit of {limit:,} bytes.")
-
-    return counting

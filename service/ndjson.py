@@ -8,6 +8,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from tabkiln.errors import ConflictError
 from tabkiln.live.updates import Receipt
 
 from . import problems
@@ -79,7 +80,7 @@ class Acknowledgements(Response):
             tasks.start_soon(self._learn, inbox)
             await self._news.wait()  # a client that asked for "100 Continue" must get that first
             if self._error and self._error["status"] == 409 and not self._latest.learned:
-                await problems.problem(409, self._error["detail"])(scope, receive, send)
+                await problems.response(ConflictError(self._error["detail"]))(scope, receive, send)
             else:
                 await self._acknowledge(send)
             tasks.cancel_scope.cancel()

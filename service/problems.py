@@ -1,6 +1,5 @@
 """Every error as an RFC 9457 problem document."""
 
-import errno
 import json
 import logging
 from collections.abc import Mapping
@@ -25,8 +24,16 @@ _STATUSES: dict[type[Exception], int] = {
     errors.TooLargeError: 413,
     errors.NotFoundError: 404,
     errors.ConflictError: 409,
+    errors.BusyError: 429,
 }
-_EXPECTED = (errors.TabkilnError, RequestValidationError, ClientDisconnect, *UNAVAILABLE)
+MEDIA_TYPE = "application/problem+json"
+_EXPECTED = (
+    HTTPException,
+    errors.TabkilnError,
+    RequestValidationError,
+    ClientDisconnect,
+    *UNAVAILABLE,
+)
 _CODES = {status: getattr(kind, "code", None) for kind, status in _STATUSES.items()}
 
 
@@ -37,12 +44,17 @@ class Problem(BaseModel):
     code: str
 
 
-def problem(
-    status: int, detail: str, code: str | None = None, headers: Mapping[str, str] | None = None
-) -> Response:
+def response(error: Exception) -> Response:
+    told = document(error)
+    headers = dict(getattr(error, "headers", None) or {})
+    if not isinstance(error, _EXPECTED):  # which the server drops the connection after
+        headers["Connection"] = "close"
     # json.dumps escapes what pydantic would refuse, such as half a surrogate pair from a client.
-    body = json.dumps(_document(status, detail, code))
-    return Response(body, status, headers, media_type="application/problem+json")
+    return Response(json.dumps(told), told["status"], headers | retry(told["status"]), MEDIA_TYPE)
+
+
+def retry(status: int) -> dict[str, str]:
+    return {"Retry-After": "2"} if status in (429, 503) else {}
 
 
 def document(error: Exception) -> dict[str, Any]:
@@ -57,9 +69,9 @@ def document(error: Exception) -> dict[str, Any]:
     if isinstance(error, ClientDisconnect):
         return _document(400, "The connection closed before the body had arrived.")
     if isinstance(error, UNAVAILABLE):
-        logger.warning("The database is unavailable: %r", getattr(error, "orig", error))
-        return _document(503, "The database is unavailable.")
-    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        logger.warning("The database or the store is unavailable: %r", error.__cause__ or error)
+        return _document(503, "The database or the store is unavailable, or its disk is full.")
+    if errors.is_disk_full(error):
         return _document(507, "The server's disk is full.")
     logger.error("A request failed", exc_info=error)
     return _document(500, "The server met a fault of its own. Its log has the details.")
@@ -84,19 +96,11 @@ def validate(kind: type[Body], content: object, shape: str) -> Body:
 
 
 def install(app: FastAPI) -> None:
-    @app.exception_handler(HTTPException)
-    async def http(_: Request, error: HTTPException) -> Response:
-        return problem(error.status_code, error.detail, headers=error.headers)
-
-    async def other(_: Request, error: Exception) -> Response:
-        told = document(error)
-        headers = {"Retry-After": "2"} if told["status"] == 503 else {}
-        if not isinstance(error, _EXPECTED):  # which the server drops the connection after
-            headers["Connection"] = "close"
-        return problem(told["status"], told["detail"], told["code"], headers)
+    async def handle(_: Request, error: Exception) -> Response:
+        return response(error)
 
     for kind in (*_EXPECTED, Exception):
-        app.add_exception_handler(kind, other)
+        app.add_exception_handler(kind, handle)
 
 
 def _document(status: int, detail: str, code: str | None = None) -> dict[str, Any]:

@@ -127,7 +127,7 @@ class Sweeper:
         with self._database.write() as connection:
             replies.forget_old(connection)
             remembered.forget_expired(connection)
-        self._files.clear_abandoned_scratch()
+        self._files.tidy()
         shelved = self._files.shelved_jobs()  # first, so that a job that starts now is not missed
         with self._database.read() as connection:
             ended = shelved - jobs.unfinished(connection)

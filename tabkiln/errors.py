@@ -1,7 +1,11 @@
 """Errors whose message is meant for the user. Anything else that is raised is a bug."""
 
+import errno
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class TabkilnError(Exception):
@@ -36,6 +40,14 @@ class ConflictError(TabkilnError):
     code = "conflict"
 
 
+class BusyError(TabkilnError):
+    code = "busy"
+
+
+class StoreUnavailableError(Exception):
+    """The object store cannot be had just now. Its own error, the cause, is for the log alone."""
+
+
 class DivergedError(TabkilnError):
     code = "diverged"
 
@@ -46,6 +58,12 @@ class UnreadableModelError(TabkilnError):
 
 class ConfigurationError(TabkilnError):
     code = "configuration"
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """By its words, since polars and a training lane pass on no error number."""
+    is_foreign = not isinstance(error, TabkilnError)
+    return is_foreign and any(os.strerror(number) in str(error) for number in _FULL)
 
 
 def quoted(value: object) -> str:

@@ -26,6 +26,8 @@ class Settings(BaseSettings):
     remember_days: float = Field(30, gt=0, le=36_500)
     cache_bytes: int = Field(256 << 20, ge=1)
     encodings: str = "utf_8,utf_16,cp1252,gb18030"
+    max_queued_jobs: int = Field(1000, ge=1)
+    max_open_streams: int = Field(500, ge=1)
     max_upload_bytes: int = Field(4 << 30, ge=1)
     max_request_bytes: int = Field(128 << 20, ge=1)
 
@@ -44,9 +46,9 @@ class Settings(BaseSettings):
 
     @field_validator("store_url")
     @classmethod
-    def _is_a_folder(cls, url: str | None) -> str | None:
-        if url is not None and not url.startswith(("file:///", "/")):
-            raise ValueError("must name a folder, such as file:///srv/tabkiln")
+    def _is_a_store(cls, url: str | None) -> str | None:
+        if url is not None and not url.startswith(("file:///", "/", "s3://")):
+            raise ValueError("must be like file:///srv/tabkiln or s3://bucket/prefix")
         return url
 
     def in_home(self, name: str) -> Path:
@@ -56,10 +58,19 @@ class Settings(BaseSettings):
 
     def limits(self, is_upload: bool) -> Limits:
         most = self.max_upload_bytes if is_upload else self.max_request_bytes
-        return Limits(most, most // 2, tuple(self.encodings.replace(" ", "").split(",")))
+        return Limits(
+            most,
+            200_000_000 if is_upload else 5_000_000,
+            tuple(self.encodings.replace(" ", "").split(",")),
+        )
+
+    @property
+    def bucket_url(self) -> str | None:
+        return self.store_url if self.store_url and self.store_url.startswith("s3://") else None
 
     @property
     def store_folder(self) -> Path:
-        if self.store_url is None:
+        """With a bucket, this machine's own, for copies and work in progress."""
+        if self.store_url is None or self.bucket_url:
             return self.in_home("store")
         return Path(url2pathname(urlsplit(self.store_url).path))

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -39,6 +40,11 @@ def eventually(condition, seconds=60):
     return value
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def succeeds(command, **options):
     return subprocess.run(command, capture_output=True, check=False, **options).returncode == 0
 
@@ -68,6 +74,13 @@ def postgresql():
             eventually(lambda: succeeds([program("pg_isready"), "-h127.0.0.1", f"-p{port}"]))
             create_database(port, "tabkiln")
             yield port
+
+
+def restart_postgresql(url):
+    """When one of its processes is killed, the server drops every connection and recovers."""
+    with psycopg.connect(url) as connection:
+        os.kill(connection.info.backend_pid, signal.SIGKILL)
+        connection.close()
 
 
 def create_database(port, name=None):

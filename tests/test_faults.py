@@ -2,16 +2,29 @@
 
 import signal
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
+from redis import Redis
 from sqlalchemy import select, update
 
 from tabkiln.sandbox import free_port
 from tabkiln.storage import broker, leases
 from tabkiln.storage.schema import jobs
 
-from .deployments import Deployment, eventually, family, is_alive, redis, signal_all
-from .tables import ENDLESS, QUICK, curve
+from .deployments import (
+    Deployment,
+    create_database,
+    eventually,
+    family,
+    is_alive,
+    postgresql,
+    redis,
+    restart_postgresql,
+    signal_all,
+)
+from .tables import ENDLESS, QUICK, assert_refused, blank, curve
 
 # On one core its trials end one by one, so a test can act between the first and the last.
 SEARCH = {
@@ -152,6 +165,90 @@ def test_a_job_is_accepted_while_redis_is_down_and_runs_when_it_is_back(tmp_path
         assert "broker" in deployment.run("check").stderr
         with redis(port):
             assert_ended_once(api, job, attempt=1)
+
+
+@pytest.mark.parametrize("fault", ["flushed", "frozen"])
+def test_predictions_go_on_and_jobs_end_whatever_befalls_redis(tmp_path, fault):
+    port = free_port()
+    with (
+        redis(port) as server,
+        Deployment(tmp_path, broker_url=f"redis://127.0.0.1:{port}/0") as deployment,
+    ):
+        api = deployment.serve("--workers=0")
+        name = blank(api, "regression")
+        if fault == "frozen":
+            server.send_signal(signal.SIGSTOP)
+        job = api.submit(api.upload(curve()), "y", name="m", params=QUICK)
+        assert api.update(name, curve(5))["step"] == api.predict(name, curve(1))["step"] == 5
+        server.send_signal(signal.SIGCONT)
+        with Redis(port=port) as client:
+            eventually(lambda: client.llen(broker.QUEUE))
+            client.flushall()
+        deployment.start("worker", "--concurrency=1")
+        assert_ended_once(api, job, attempt=1)
+
+
+def test_a_restart_of_postgresql_loses_no_job_and_no_update(tmp_path):
+    with postgresql() as port:
+        url = create_database(port)
+        with Deployment(tmp_path, database_url=url, lease_seconds=2) as deployment:
+            api = deployment.serve("--workers=1", cores=1)
+            name, job = blank(api, "regression"), api.submit(api.upload(curve()), "y", **SEARCH)
+            api.update(name, curve())
+            before = api.predict(name, curve(5))
+            eventually(lambda: shelved(deployment, job))
+            restart_postgresql(url)
+
+            def predict():
+                reply = api.post(f"/v1/models/{name}/predict", content=curve(5).write_csv())
+                assert reply.is_success or (reply.status_code, "retry-after" in reply.headers) == (
+                    503,
+                    True,
+                )
+                return reply.is_success and reply.json()
+
+            assert eventually(predict) == before
+            eventually(lambda: api.get(f"/v1/jobs/{job}").json()["status"] == "succeeded")
+            assert api.call("GET", "/v1/models/m")["versions"] == [1]
+            assert api.update(name, curve(1))["step"] == 601
+
+
+def test_a_killed_api_process_is_replaced_and_none_outlives_the_server(tmp_path):
+    with Deployment(tmp_path) as deployment:
+        deployment.serve("--workers=0", "--processes=2")
+
+        def processes():
+            with suppress(psutil.Error):
+                children = filter(is_alive, family(deployment.server)[1:])
+                return {child for child in children if "spawn_main" in " ".join(child.cmdline())}
+            return set()
+
+        first = eventually(lambda: len(found := processes()) == 2 and found)
+        signal_all([first.pop()], signal.SIGKILL)
+        eventually(lambda: len(processes() - first) == 1 and len(processes()) == 2)
+        everyone = family(deployment.server)
+        deployment.server.kill()
+        eventually(lambda: not any(map(is_alive, everyone)))
+
+
+def test_a_full_disk_refuses_writes_and_loses_nothing(tmp_path):
+    with Deployment(tmp_path) as deployment:
+        api = deployment.serve("--workers=1")
+        name, dataset = blank(api, "regression"), api.upload(curve(200_000))
+        api.run("predict", model=name, dataset=api.upload(curve()))
+        api.update(name, curve())
+        before, (server, slot) = api.predict(name, curve(5)), family(deployment.server)
+        deployment.database().give_back_space()
+        for process, size in (server, 1000), (slot, 1_000_000):  # no file may grow past this
+            process.rlimit(psutil.RLIMIT_FSIZE, (size, psutil.RLIM_INFINITY))
+        assert_refused(api.post("/v1/datasets", content=curve(99).write_csv()), 507, "full")
+        refused = api.post(f"/v1/models/{name}/updates", json={"rows": curve(5).to_dicts()})
+        assert_refused(refused, 503, "full")
+        assert api.predict(name, curve(5)) == before
+        server.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
+        assert api.update(name, curve(5))["step"] == 605
+        job = api.wait(api.start("predict", model=name, dataset=dataset))
+        assert job["error"]["code"] == "disk_full"
 
 
 def test_free_workers_share_a_large_search_and_the_result_is_the_same(fresh):

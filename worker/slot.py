@@ -4,7 +4,7 @@ import logging
 import threading
 from contextlib import suppress
 
-from tabkiln.errors import NotFoundError, TabkilnError
+from tabkiln.errors import NotFoundError, TabkilnError, is_disk_full
 from tabkiln.model.layers import use_one_thread_a_call
 from tabkiln.settings import Settings
 from tabkiln.storage import jobs, leases
@@ -39,7 +39,8 @@ class Slot:
         self._database = Database(settings)
         self._files = FileStore(settings)
         hardware = Hardware(settings.device, settings.cores)
-        self._cores = hardware.name
+        # Helpers share a job's shelf, which a bucket does not hold. Workers of one name never help.
+        self._cores = "bucket" if settings.bucket_url else hardware.name
         self._workshop = Workshop(self._database, self._files, hardware)
 
     def work(self) -> None:
@@ -67,7 +68,7 @@ class Slot:
             except Exception as error:
                 with attempt.transaction() as connection:
                     lease.fail(connection, _failure(error, lease.job_id))
-        self._clear_if_ended(lease.job_id)
+        self._clear_if_ended(lease)
 
     def _help(self, lease: Lease) -> None:
         # The shelf goes when the job ends, and the holder meets any fault in the job for itself.
@@ -76,18 +77,21 @@ class Slot:
             train.assist(self._workshop, part)
             with self._database.write() as connection:
                 lease.offer_work(connection, None)
-        self._clear_if_ended(lease.job_id)
+        self._clear_if_ended(lease)
 
-    def _clear_if_ended(self, job_id: str) -> None:
-        job = None
+    def _clear_if_ended(self, lease: Lease) -> None:
+        job, job_id = None, lease.job_id
         with suppress(NotFoundError), self._database.read() as connection:
             job = jobs.get(connection, job_id)
         if job is None or job.has_ended:
+            self._files.tidy()
             logger.info(
                 "A job ended", extra={"facts": {"job": job_id, "status": job and job.status}}
             )
             self._files.clear_shelf(job_id)
-            self._files.remove_outputs(job_id, but=job.attempt if job and job.result else None)
+            self._files.remove_outputs(
+                job_id, job.attempt - bool(job.result) if job else lease.attempt
+            )
 
 
 def _failure(error: Exception, job_id: str) -> Failure:
@@ -96,5 +100,7 @@ def _failure(error: Exception, job_id: str) -> Failure:
     if isinstance(error, MemoryError):
         detail = "The worker ran out of memory. Try a smaller network or a smaller batch_size."
         return Failure(code="out_of_memory", detail=detail)
+    if is_disk_full(error):
+        return Failure(code="disk_full", detail="The worker's disk is full.")
     logger.error("A job failed", exc_info=error, extra={"facts": {"job": job_id}})
     return Failure(code="internal", detail="The worker met a fault of its own. Its log has more.")

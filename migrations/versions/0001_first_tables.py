@@ -1,4 +1,4 @@
-"""Datasets, jobs, trials, models, online learning, shift and idempotent replies."""
+"""Datasets, jobs, trials, models, online learning, shift, keys and idempotent replies."""
 
 from typing import Any
 
@@ -99,6 +99,19 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double, nullable=False),
         sa.PrimaryKeyConstraint("key", name="pk_replies"),
         sa.Index("ix_replies_created_at", "created_at"),
+    )
+    op.create_table(
+        "keys",
+        sa.Column("serial", sa.Integer),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("scope", sa.Text, nullable=False),
+        sa.Column("hash", sa.Text, nullable=False),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("revoked_at", sa.Double),
+        sa.PrimaryKeyConstraint("serial", name="pk_keys"),
+        sa.UniqueConstraint("id", name="uq_keys_id"),
+        sa.UniqueConstraint("hash", name="uq_keys_hash"),
     )
     _create_online_tables()
     _create_shift_tables()

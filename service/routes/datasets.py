@@ -1,8 +1,8 @@
 from typing import Annotated, Any
 from uuid import uuid4
 
+import anyio
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from tabkiln.errors import ConflictError
@@ -41,7 +41,9 @@ async def upload_dataset(
     """Store a CSV, Excel, Parquet, Arrow or JSON file, gzipped or not, told by its content."""
     with services.files.scratch() as folder:
         upload = await receive_file(request, folder)
-        dataset = await run_in_threadpool(_store, upload, options, services, change)
+        dataset = await anyio.to_thread.run_sync(
+            _store, upload, options, services, change, limiter=services.readers
+        )
     response.headers["Location"] = f"{router.prefix}/{dataset.id}"
     return dataset
 

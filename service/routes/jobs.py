@@ -8,8 +8,9 @@ from fastapi import APIRouter, Depends, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
+from sqlalchemy import Connection
 
-from tabkiln.errors import ConflictError, InvalidInputError, NotFoundError
+from tabkiln.errors import BusyError, ConflictError, InvalidInputError, NotFoundError
 from tabkiln.specs import JobSpec
 from tabkiln.storage import jobs
 from tabkiln.storage.jobs import Job
@@ -36,7 +37,13 @@ def submit_job(spec: JobSpec, response: Response, services: Shared, change: Idem
     """Queue a job. A spec that can already be seen to be wrong is refused."""
     if spec.kind == "shift" and spec.dataset is None:
         services.sampler.flush()
-    job = change.commit(spec.model_dump_json(), Job, lambda connection: admit(connection, spec))
+
+    def submit(connection: Connection) -> Job:
+        if jobs.queued(connection) >= (most := services.settings.max_queued_jobs):
+            raise BusyError(f"The queue is at its limit of {most:,} jobs.")
+        return admit(connection, spec)
+
+    job = change.commit(spec.model_dump_json(), Job, submit)
     services.sweeper.nudge()
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return job
@@ -91,7 +98,7 @@ def get_output(
     """The job's table, or an export's ONNX file."""
     if job.status != "succeeded":
         raise ConflictError(f"The job has no output, because its status is {job.status}.")
-    if not (path := services.files.output(job.id, job.attempt)).exists():
+    if (path := services.files.output(job.id, job.attempt)) is None:
         raise NotFoundError(f"This {job.kind} job made no table.")
     if format == "onnx" and job.kind != "export":
         raise InvalidInputError("format: only an export job makes an ONNX file.")
@@ -109,8 +116,8 @@ def get_output(
 def delete_job(job_id: str, services: Shared) -> None:
     """With its trials and its output. A version that it made stays."""
     with services.database.write() as connection:
-        jobs.remove(connection, job_id)
-    services.files.remove_outputs(job_id)
+        job = jobs.remove(connection, job_id)
+    services.files.remove_outputs(job.id, job.attempt)
 
 
 @router.post("/{job_id}/cancel")

@@ -56,7 +56,9 @@ async def invoke(request: Request, reference: str) -> Response:
     except Exception as error:
         status, detail = problems.briefly(error)
         code = _CODES.get(status, "INTERNAL_ERROR" if status >= 500 else "BAD_REQUEST")
-        return json_response({"error_code": code, "message": detail}, status)
+        return json_response(
+            {"error_code": code, "message": detail}, status, problems.retry(status)
+        )
 
 
 def _table(content: Any, names: list[str]) -> RecordTable:

@@ -5,11 +5,13 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, Field
 
 from tabkiln.reading import records
+from tabkiln.storage.keys import Scope
 from tabkiln.storage.replies import Claim
 from tabkiln.tables.table import RecordTable
 
 from .. import problems
 from ..context import Services, Shared
+from ..gate import require
 from ..predictor import Question
 from .predictions import PredictRequest, as_json
 from .updates import PRINTABLE, UpdateRequest
@@ -41,17 +43,20 @@ async def converse(reference: str, socket: WebSocket, services: Shared) -> None:
     try:
         while (message := await socket.receive())["type"] == "websocket.receive":
             text = message.get("bytes") or message.get("text", "").encode()
-            await socket.send_text(json.dumps(await _reply(services, reference, text)))
+            await socket.send_text(
+                json.dumps(await _reply(services, reference, text, socket.scope["access"]))
+            )
     except WebSocketDisconnect:
         pass
 
 
-async def _reply(services: Services, reference: str, text: bytes) -> dict[str, Any]:
+async def _reply(services: Services, reference: str, text: bytes, access: Scope) -> dict[str, Any]:
     envelope = None
     try:
         envelope = problems.validate(Envelope, content := records.parse(text), _SHAPE)
         claim = Claim.of(envelope.key, reference, text) if envelope.key else None
         if envelope.type == "update":
+            require(access, "write")
             update = problems.validate(_Update, content, _SHAPE).batch(claim)
             reply = (await services.teacher.submit(reference, update)).model_dump()
         else:

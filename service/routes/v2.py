@@ -34,7 +34,7 @@ class _Route(DirectRoute):
                 return await endpoint(request)
             except Exception as error:
                 status, detail = problems.briefly(error)
-                return json_response({"error": detail}, status)
+                return json_response({"error": detail}, status, problems.retry(status))
 
         return handle
 

@@ -65,3 +65,10 @@ def migrate() -> None:
     """Create the database's tables, or bring them up to date."""
     with _processes() as run:
         run.migrate()
+
+
+@app.command()
+def backup(folder: Annotated[Path, typer.Argument(help="A new folder.")]) -> None:
+    """Copy all that TABKILN_HOME stores, even while it is served. `serve --home` restores it."""
+    with _processes() as run:
+        run.backup(folder)

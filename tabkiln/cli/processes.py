@@ -10,6 +10,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from ipaddress import ip_address
+from itertools import chain
+from pathlib import Path
 
 import uvicorn
 from kombu.exceptions import OperationalError as BrokerError
@@ -73,6 +75,28 @@ def check() -> None:
         broker.top_up(broker.connect(settings), 0)
     except BrokerError as error:
         raise ConfigurationError(f"The broker cannot be reached: {error}") from error
+
+
+def backup(folder: Path) -> None:
+    settings = Settings.load()
+    if settings.database_url or settings.bucket_url:
+        raise ConfigurationError("Back up your own database or bucket with its own tools.")
+    if folder.exists() or not (settings.home / "tabkiln.db").exists():
+        raise ConfigurationError(f"{folder} must be new, and {settings.home} must hold a database.")
+    folder.mkdir(mode=0o700, parents=True)
+
+    def copy_files() -> None:
+        for file in chain(*(settings.store_folder.glob(f"{x}/*") for x in ("datasets", "outputs"))):
+            copy = folder / "store" / file.relative_to(settings.store_folder)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                if not copy.exists():
+                    shutil.copy(file, copy)
+
+    copy_files()  # before and after, so that what is added or deleted meanwhile is not missed
+    with _database(settings) as database:
+        database.copy_to(folder / "tabkiln.db")
+    copy_files()
 
 
 @contextmanager

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 import polars as pl
 from polars.exceptions import PanicException, PolarsError
 
-from tabkiln.errors import InvalidInputError, TooLargeError, listed, quoted
+from tabkiln.errors import InvalidInputError, is_disk_full, listed, quoted
 from tabkiln.reading import columnar, delimited, numerals, records, workbooks
 from tabkiln.reading.options import Limits, Reading, ReadOptions
 from tabkiln.reading.source import Cells, Source
 from tabkiln.reading.text import as_utf8
-from tabkiln.specs import MAX_COLUMNS
 from tabkiln.tables.table import FrameTable, tidy
 from tabkiln.tables.values import MISSING_MARKS
 
@@ -45,21 +44,22 @@ def read(
     cells = None
     try:
         cells = _cells(source, options, limits, expected)
+        limits.check(0, len(cells.header))
         names = _names(cells.header)
-        if cells.reading.format in ("parquet", "arrow"):  # a few bytes of which can hold any number
-            _limit(cells.frame.select(pl.len()).collect().item() * len(names), limits)
         table = source.keep(
             cells.frame.select(tidy(pl.nth(i)).alias(n) for i, n in enumerate(names))
         )
     except (PolarsError, PanicException, OSError) as error:
-        if isinstance(error, OSError) and error.errno:  # the disk's fault, and not the file's
+        if is_disk_full(error) or getattr(
+            error, "errno", None
+        ):  # the disk's fault, and not the file's
             raise
         cause = quoted(str(error).partition("\n")[0])
         fault = cells and cells.find_fault and cells.find_fault()
         raise InvalidInputError(
             fault or f"The Parquet or Arrow file cannot be read: {cause}."
         ) from error
-    _limit(table.rows * len(names), limits)
+    limits.check(table.rows, len(names))
     declared = {names[place] for place in cells.declared_text}
     table = _cleaned(source, table, cells, options)
     if table.rows == 0:
@@ -82,7 +82,7 @@ def _cells(
 ) -> Cells:
     magic = source.head(8)
     if (kind := _COLUMNAR.get(magic[:4])) and not magic.decode("latin-1").isprintable():
-        return columnar.read(source, kind)
+        return columnar.read(source, kind, limits)
     if magic.startswith(b"PK\x03\x04"):
         return workbooks.read(source, options, expected, limits.bytes)
     if magic.startswith(
@@ -98,21 +98,14 @@ def _cells(
         raise InvalidInputError("The file is an old .xls, or is compressed other than by one gzip.")
     source, encoding = as_utf8(source, options.encoding, limits)
     if records.LOOKS_LIKE_JSON.match(source.head(1000)):
-        cells = records.read(source, limits.cells)
+        cells = records.read(source, limits)
     else:
         cells = delimited.read(source, options, expected)
     cells.reading.encoding = encoding
     return cells
 
 
-def _limit(cells: int, limits: Limits) -> None:
-    if cells > limits.cells:
-        raise TooLargeError(f"The file has {cells:,} cells; the limit is {limits.cells:,}.")
-
-
 def _names(header: list[str | None]) -> list[str]:
-    if len(header) > MAX_COLUMNS:
-        raise TooLargeError(f"The file has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.")
     names = [(name or "").strip() or f"column_{i}" for i, name in enumerate(header, start=1)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InvalidInputError(f"The header repeats the column names {listed(repeated)}.")

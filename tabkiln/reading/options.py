@@ -6,6 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
+from tabkiln.errors import TooLargeError
+from tabkiln.specs import MAX_COLUMNS
+
 Format = Literal["csv", "xlsx", "parquet", "arrow", "json", "jsonl"]
 Decimal = Literal[".", ","]
 
@@ -46,5 +49,15 @@ class Reading(BaseModel):
 @dataclass(frozen=True)
 class Limits:
     bytes: int  # after inflating
-    cells: int
+    rows: int
     encodings: tuple[str, ...]  # that text may be in, unless it is told otherwise
+
+    def check(self, rows: int, columns: int) -> None:
+        cells = self.bytes // 2  # as many as a CSV file could have
+        for count, most, noun in (
+            (columns, MAX_COLUMNS, "columns"),
+            (rows, self.rows, "rows"),
+            (rows * columns, cells, "cells"),
+        ):
+            if count > most:
+                raise TooLargeError(f"The file is past the limit of {most:,} {noun}.")

@@ -9,14 +9,14 @@ import polars as pl
 from pydantic_core import from_json
 
 from tabkiln.errors import BadRowError, InvalidInputError, TooLargeError
-from tabkiln.reading.options import Reading
+from tabkiln.reading.options import Limits, Reading
 from tabkiln.reading.source import Cells, Source
-from tabkiln.specs import MAX_COLUMNS
 from tabkiln.tables.table import RecordTable
 
 LOOKS_LIKE_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*(\]|\{\s*["}])|\{\s*["}])')
 _ROW_A_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*\{[^\n]*\}[ \r]*\n\s*\{")
 _MOST_BYTES = 256 << 20  # unless it has a row on each line, since it is parsed whole
+_MOST_CONTAINERS = 5_000_000  # an empty one takes thirty times its text in memory
 _PIECE_BYTES = 1 << 18
 _BATCH_ROWS = 2000
 _OPENING = re.compile(rb'\s*(\{\s*"\w+"\s*:\s*)?\[')
@@ -29,6 +29,8 @@ def parse(body: bytes, pause: Callable[[], None] = lambda: None) -> Any:
     The parser holds the GIL, so one call for a large body would stall every other request.
     """
     body = body.removeprefix(b"\xef\xbb\xbf")
+    if len(body) > _MOST_CONTAINERS and body.count(b"{") + body.count(b"[") > _MOST_CONTAINERS:
+        raise TooLargeError(f"JSON is limited to {_MOST_CONTAINERS:,} rows, objects and arrays.")
     if len(body) <= 4 * _PIECE_BYTES or not (opening := _OPENING.match(body)):
         return _parse(body)
     rows, start, search = [], opening.end(), opening.end() + _PIECE_BYTES
@@ -59,17 +61,15 @@ def _parse(text: bytes, where: str = "The body") -> Any:
         raise InvalidInputError(f"{where} is not valid JSON: {error}.") from None
 
 
-def read(source: Source, most_cells: int) -> Cells:
+def read(source: Source, limits: Limits) -> Cells:
     with source.open() as file:
         if _ROW_A_LINE.match(source.head(1 << 20)):
-            return _cells(_lines(file), Reading(format="jsonl"), most_cells)
+            return _cells(_lines(file), Reading(format="jsonl"), limits)
         if len(body := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
             raise TooLargeError(f"JSON is limited to {_MOST_BYTES:,} bytes. JSON Lines is not.")
     document = parse(body)
     rows = document.get("rows", [document]) if isinstance(document, dict) else document
-    return _cells(
-        rows if isinstance(rows, list) else [document], Reading(format="json"), most_cells
-    )
+    return _cells(rows if isinstance(rows, list) else [document], Reading(format="json"), limits)
 
 
 def is_a_file_of_rows(body: bytes) -> bool:
@@ -84,7 +84,7 @@ def _lines(file: BinaryIO) -> Iterator[Any]:
             yield _parse(line.removeprefix(b"\xef\xbb\xbf"), f"Line {number}")
 
 
-def _cells(rows: Iterable[Any], reading: Reading, most_cells: int) -> Cells:
+def _cells(rows: Iterable[Any], reading: Reading, limits: Limits) -> Cells:
     """A key that a row lacks is a missing value."""
     places: dict[str, int] = {}
     frames, declared, count, rows = [], set(), 0, iter(rows)
@@ -95,10 +95,7 @@ def _cells(rows: Iterable[Any], reading: Reading, most_cells: int) -> Cells:
         blank = dict.fromkeys(chain.from_iterable(batch))
         for name in blank:
             places.setdefault(name, len(places))
-        if len(places) > MAX_COLUMNS or len(places) * (count + len(batch)) > most_cells:
-            raise TooLargeError(
-                f"The rows are past {MAX_COLUMNS:,} columns or {most_cells:,} cells."
-            )
+        limits.check(count + len(batch), len(places))
         table = RecordTable([row if len(row) == len(blank) else blank | row for row in batch])
         try:
             texts = dict(zip((str(places[n]) for n in blank), table.texts([*blank]), strict=True))

@@ -10,14 +10,13 @@ from tabkiln.errors import DivergedError
 from tabkiln.model.model import Model
 from tabkiln.model.readout import reweighted
 from tabkiln.model.target import Classes
-from tabkiln.model.validation import Validation, out_of_fold
+from tabkiln.model.validation import Validation
 from tabkiln.shift.estimates import scores
 from tabkiln.shift.report import Correction
 from tabkiln.shift.sides import Side, effective_rows
 from tabkiln.specs import Params
 from tabkiln.tables.table import Floats
 from tabkiln.training.diagnosis import why_diverged
-from tabkiln.training.examples import Rows
 from tabkiln.training.metrics import Metric
 from tabkiln.training.onward import onward
 from tabkiln.training.readouts import with_decisions
@@ -44,7 +43,6 @@ class Corrected:
 class Corrector:
     model: Model
     validation: Validation
-    homes: Rows  # of the examples
     old: Side
     weights: Floats  # that make the old side like the new, with the user's own row weights
     runner: Runner
@@ -90,7 +88,8 @@ class Corrector:
         if not (sound := [result for result in results if not result.diverged]):
             raise DivergedError(why_diverged(results))
         # The blend and the intervals are fitted for the new rows, whatever power trained.
-        choice = Selector(whole, runner.shelf, sound, blended=True).choose()
+        selector = Selector(whole, runner.shelf, sound, blended=True)
+        choice = selector.choose()
         learned = None if class_weights is None else class_weights.tolist()
         brief = folds.brief.model_copy(update={"learned_shift": learned})
         served = refit(runner, choice) if self.validation.networks else choice.results
@@ -98,10 +97,9 @@ class Corrector:
         # The recipe stays the first training's, so that corrections do not grow ever briefer.
         kept = [folds.brief.params[result.trial.number - number] for result in choice.results]
         model = replace(model, brief=brief.model_copy(update={"params": kept}))
-        old = self.old
-        answers = out_of_fold(
-            validation.folds_of(model), old.numbers, old.codes, self.homes[old.rows]
-        )
+        rows = np.concatenate([fold.validation for fold in study.folds])
+        order = np.argsort(rows)
+        answers = selector.held_out(choice)[order[np.searchsorted(rows[order], self.old.rows)]]
         return Corrected(model, validation, answers, True, power)
 
     def helps(self, corrected: Corrected) -> bool:

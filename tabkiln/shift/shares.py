@@ -44,6 +44,10 @@ class Calibrated:
         shares: Floats = counts / counts.sum()
         return shares
 
+    def changes_little(self, sides: Sides) -> bool:
+        """Whether the model's own probabilities were near enough right to be used as they are."""
+        return bool(np.abs(self.old - sides.old.answers).sum(axis=1).mean() < 0.05)
+
     def log_ratios(self, weights: Floats) -> tuple[Floats, Floats]:
         """How much likelier these class weights make each old row, and each new one."""
         return np.log(self.old @ weights), np.log(in_turn(self.new) @ weights)
@@ -61,8 +65,8 @@ class Calibrated:
             priors = (np.transpose(sums) + priors) / (old_shares[:, None] * len(self.old) + 1)
         weights = np.ones(classes)
         for _ in range(500):
-            found = (1 / (new @ weights)) @ new / len(new)
-            step = found / (shares / (priors @ weights) @ priors)
+            found = (1 / (new @ weights + 1e-300)) @ new / len(new)
+            step = found / (shares / (priors @ weights) @ priors + 1e-300)
             weights *= step
             weights /= weights @ self.shares
             if np.abs((step - 1) * weights * self.shares).max() < 1e-6:
@@ -93,7 +97,10 @@ class Shares:
     @classmethod
     def by_em(cls, calibrated: Calibrated, sides: Sides) -> Self | None:
         old = calibrated.shares
-        new = calibrated.likeliest_weights() * old
+        # Single folds can be calibrated, and their average is sharper. Each errs in its own way.
+        served = Calibrated(sides.old.answers, sides.by_fold.mean(axis=0)[None], calibrated.labels)
+        both = [calibrated, served] if calibrated.changes_little(sides) else [calibrated]
+        new = np.mean([each.likeliest_weights() for each in both], axis=0) * old
         # The estimate is, to first order, the one that matches these probabilities' means.
         weights = (new + 0.02 * old) / old
         signs = [reweighted(x, weights) for x in (calibrated.old, in_turn(calibrated.new))]

@@ -248,9 +248,7 @@ class _Job:
             return None
         like_new = weights[old.rows] if is_forced else finding.weights
         own = self.runner.study.examples.row_weights[old.rows]
-        corrector = Corrector(
-            trained.model, trained.validation, self.homes, old, own * like_new, self.runner
-        )
+        corrector = Corrector(trained.model, trained.validation, old, own * like_new, self.runner)
         if class_weights is None:
             corrected = corrector.retrain(weights, (0.5, 1.0))
         elif spec.retrain:

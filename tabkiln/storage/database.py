@@ -17,6 +17,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
+from tabkiln.errors import StoreUnavailableError
 from tabkiln.settings import Settings
 from tabkiln.storage.glance import Glance
 
@@ -25,9 +26,9 @@ class LockTimeoutError(Exception):
     pass
 
 
-# The database cannot be had just now, and the same call may work later.
+# The database or the store cannot be had just now, and the same call may work later.
 UNAVAILABLE = (
-    *(OperationalError, PoolTimeoutError, LockTimeoutError),
+    *(OperationalError, PoolTimeoutError, LockTimeoutError, StoreUnavailableError),
     *(psycopg.OperationalError, sqlite3.OperationalError, TimeoutError),  # from a glance
 )
 _PATIENCE = 30
@@ -90,6 +91,11 @@ class Database:
             if not self._locks:
                 connection.execute(_TAKE_TURN, {"turn": turn})
             yield connection
+
+    def copy_to(self, path: Path) -> None:
+        """SQLite as it is at one instant, while others go on writing."""
+        with self.read() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
 
     def give_back_space(self) -> None:
         """Shrink SQLite's files after a deletion. PostgreSQL reuses the space by itself."""

@@ -1,6 +1,5 @@
-"""The folder that the API and the workers share: datasets, jobs' outputs, and work in progress."""
+"""Datasets and jobs' outputs, which the API and the workers share, and work in progress."""
 
-import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +8,9 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tabkiln.errors import NotFoundError
 from tabkiln.settings import Settings
+from tabkiln.storage.objects import Bucket, Folder
 from tabkiln.tables.table import FrameTable
 
 _ABANDONED_SECONDS = 24 * 3600
@@ -17,11 +18,10 @@ _ABANDONED_SECONDS = 24 * 3600
 
 class FileStore:
     def __init__(self, settings: Settings) -> None:
-        self._datasets = settings.store_folder / "datasets"
-        self._scratch = settings.store_folder / "scratch"
-        self._shelves = settings.store_folder / "shelves"
-        self._outputs = settings.store_folder / "outputs"
-        for folder in (self._datasets, self._outputs, self._scratch, self._shelves):
+        root, bucket = settings.store_folder, settings.bucket_url
+        self._objects = Bucket(root / "copies", bucket) if bucket else Folder(root)
+        self._scratch, self._shelves = root / "scratch", root / "shelves"
+        for folder in (self._scratch, self._shelves):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     @contextmanager
@@ -31,27 +31,28 @@ class FileStore:
             yield Path(folder)
 
     def keep(self, dataset_id: str, file: Path) -> None:
-        _move(file, self._path(dataset_id))
+        self._objects.put(_dataset(dataset_id), file)
 
     def open(self, dataset_id: str) -> FrameTable:
-        return FrameTable.stored_at(self._path(dataset_id))
+        if (path := self._objects.get(_dataset(dataset_id))) is None:
+            raise NotFoundError(f"The file of the dataset {dataset_id} is not in the store.")
+        return FrameTable.stored_at(path)
 
     def remove(self, dataset_id: str) -> None:
-        self._path(dataset_id).unlink(missing_ok=True)
+        self._objects.remove(_dataset(dataset_id))
 
     def keep_output(self, job_id: str, attempt: int, write: Callable[[Path], object]) -> None:
         """Each attempt has its own, so that a worker which has lost the job overwrites nothing."""
         with self.scratch() as folder:
             write(folder / "output")
-            _move(folder / "output", self.output(job_id, attempt))
+            self._objects.put(_output(job_id, attempt), folder / "output")
 
-    def output(self, job_id: str, attempt: int) -> Path:
-        return self._outputs / f"{job_id}.{attempt}"
+    def output(self, job_id: str, attempt: int) -> Path | None:
+        return self._objects.get(_output(job_id, attempt))
 
-    def remove_outputs(self, job_id: str, but: int | None = None) -> None:
-        for path in self._outputs.glob(f"{job_id}.*"):
-            if path.suffix != f".{but}":
-                path.unlink(missing_ok=True)
+    def remove_outputs(self, job_id: str, last_attempt: int) -> None:
+        for attempt in range(1, last_attempt + 1):
+            self._objects.remove(_output(job_id, attempt))
 
     def shelf(self, job_id: str) -> Path:
         """The folder for a job's finished trials. Another release's would not be comparable."""
@@ -65,26 +66,18 @@ class FileStore:
     def clear_shelf(self, job_id: str) -> None:
         shutil.rmtree(self._shelves / job_id, ignore_errors=True)
 
-    def clear_abandoned_scratch(self) -> None:
-        """Remove what killed processes left behind."""
+    def tidy(self) -> None:
+        """Remove what killed processes left behind, and copies that are no longer used."""
+        self._objects.tidy()
         for folder in self._scratch.iterdir():
             with suppress(FileNotFoundError):
                 if folder.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                     shutil.rmtree(folder)
 
-    def _path(self, dataset_id: str) -> Path:
-        return self._datasets / f"{dataset_id}.parquet"
+
+def _dataset(dataset_id: str) -> str:
+    return f"datasets/{dataset_id}.parquet"
 
 
-def _move(file: Path, to: Path) -> None:
-    _flush(file)
-    file.replace(to)
-    _flush(to.parent)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _output(job_id: str, attempt: int) -> str:
+    return f"outputs/{job_id}.{attempt}"

@@ -84,10 +84,11 @@ def cancel(connection: Connection, job_id: str) -> Job:
     return job
 
 
-def remove(connection: Connection, job_id: str) -> None:
+def remove(connection: Connection, job_id: str) -> Job:
     if not (job := get(connection, job_id)).has_ended:
         raise ConflictError(f"The job is {job.status}. Cancel it, or wait for it to end.")
     connection.execute(jobs.delete().where(jobs.c.id == job_id))
+    return job
 
 
 def workers_wanted(connection: Connection) -> int:
@@ -95,6 +96,10 @@ def workers_wanted(connection: Connection) -> int:
     sharing = (jobs.c.status == "running") & jobs.c.open_on.is_not(None)
     query = select(func.count()).where((jobs.c.status == "queued") | sharing)
     return connection.execute(query).scalar_one()
+
+
+def queued(connection: Connection) -> int:
+    return connection.execute(select(func.count()).where(jobs.c.status == "queued")).scalar_one()
 
 
 def unfinished(connection: Connection) -> set[str]:

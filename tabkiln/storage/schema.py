@@ -211,6 +211,18 @@ aliases = Table(
     ForeignKeyConstraint(["name", "version"], ["versions.name", "versions.version"]),
 )
 
+keys = Table(
+    "keys",
+    metadata,
+    Column("serial", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("name", Text, nullable=False),
+    Column("scope", Text, nullable=False),
+    Column("hash", Text, nullable=False, unique=True),
+    Column("created_at", Double, nullable=False),
+    Column("revoked_at", Double),
+)
+
 replies = Table(
     "replies",
     metadata,

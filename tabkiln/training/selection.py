@@ -64,6 +64,10 @@ class Selector:
             train_mean=float(np.dot(served.readout.shares, train_scores)),
         )
 
+    def held_out(self, choice: Choice) -> Floats:
+        """The choice's answers for each fold's validation rows, one fold after another."""
+        return choice.readout.blend([np.concatenate(self._out_of_fold(r)) for r in choice.results])
+
     def _out_of_fold(self, result: Result) -> list[Floats]:
         if result.leg.key not in self._pooled:
             self._pooled[result.leg.key] = [
