@@ -179,6 +179,15 @@ def test_the_reply_says_how_the_file_was_read_and_what_was_skipped(api):
     assert_refused(api.post("/v1/datasets?sheet=x", content=workbook(TYPED)), 422, "'Towns'")
 
 
+def test_a_column_that_is_nearly_dates_or_numbers_is_named(api):
+    lines = [f"2024-01-{day},${day}.50" for day in range(10, 30)]
+    dataset, _ = read(api, "\n".join(["day,price", *lines, "Total,$400"]))
+    assert [
+        "row 21 has 'Total'" in dataset["warnings"][0],
+        "no unit" in dataset["warnings"][1],
+    ] == [True, True]
+
+
 def test_no_digit_of_a_long_number_is_lost(api):
     _, rows = read(api, "a,b\n9007199254740993,123456789012345678901\n1,2\n")
     assert rows[0] == {"a": 9007199254740993, "b": "123456789012345678901"}

@@ -21,7 +21,7 @@ from tabkiln.sandbox import Api, free_port, running
 from tabkiln.storage import registry
 
 from .deployments import Deployment, eventually
-from .tables import ENDLESS, QUICK, assert_refused, blank, blobs, curve, sides
+from .tables import ENDLESS, QUICK, assert_refused, blank, blobs, curve, mixed, sides
 
 READERS = {
     "text/csv": pl.read_csv,
@@ -63,6 +63,17 @@ def test_any_body_gives_the_same_answers_in_any_format(api, model, accept):
         assert table.columns == ["y", "probability_no", "probability_yes"]
         assert table["y"].to_list() == expected["predictions"]
         np.testing.assert_allclose(table[:, 1:], expected["probabilities"], atol=1e-6)
+
+
+def test_dates_in_another_spelling_are_read_if_they_can_mean_only_one_thing(api):
+    name = api.train(api.upload(mixed()["day", "y"]), "y", params=QUICK)["model"]
+
+    def ask(*days):
+        return api.post(f"/v1/models/{name}/predict", json={"rows": [{"day": day} for day in days]})
+
+    expected = ask("2024-03-02", "2024-03-13").json()
+    assert ask("02/03/2024", "13/03/2024").json() == ask("3/2/2024", "3/13/2024").json() == expected
+    assert_refused(ask("02/03/2024"), 422, "day first or month first")
 
 
 def test_columns_that_training_told_apart_by_case_stay_apart(api):

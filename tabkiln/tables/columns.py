@@ -1,7 +1,9 @@
 """Decides each column's type from all of its cells."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any, cast
 
 import polars as pl
@@ -16,7 +18,9 @@ from tabkiln.tables.table import FrameTable
 # Digits that name something: 01234 is not 1234, and a float would round a 17-digit number.
 _CODE = r"^[+-]?(0[0-9]+|[0-9]{17,})$"
 _WITH_COMMAS = r"^[+-]?[0-9.]+,[0-9.,]+$"
-_TRIAL_CELLS = 100
+_DATE_LIKE = r"\d\D+\d"
+_WITH_UNIT = r"^[+-]?[$€£¥]?\s?[+-]?\d[\d.,\uff0e]*\s?[%$€£¥]?$"
+_THREADS = 2
 
 
 class Column(BaseModel, frozen=True):
@@ -48,14 +52,16 @@ def describe(
     table: FrameTable, declared_text: Collection[str] = (), day_first: bool | None = None
 ) -> tuple[list[Column], list[str]]:
     """Each column's type and summary, and warnings about the doubtful ones."""
-    columns: list[Column] = []
-    warnings: list[str] = []
-    for name, cells in table.columns(table.names):
-        column, doubt = _describe(name, cells, day_first)
-        columns.append(column.model_copy(update={"declared_text": name in declared_text}))
-        if doubt:
-            warnings.append(f"Column {quoted(name)} {doubt}")
-    return columns, warnings
+
+    def describe_block(names: Sequence[str]) -> list[tuple[Column, str | None]]:
+        return [_describe(name, cells, day_first) for name, cells in table.columns(names)]
+
+    with ThreadPoolExecutor(_THREADS) as pool:  # polars takes one core for one column
+        found = [*chain.from_iterable(pool.map(describe_block, table.blocks(table.names)))]
+    return (
+        [c.model_copy(update={"declared_text": c.name in declared_text}) for c, _ in found],
+        [f"Column {quoted(column.name)} {doubt}" for column, doubt in found if doubt],
+    )
 
 
 def count_levels(column: Column, cells: pl.Series) -> Counter[Level]:
@@ -78,30 +84,35 @@ def understood_rows(table: FrameTable, columns: list[Column]) -> list[dict[str, 
 
 def _describe(name: str, cells: pl.Series, day_first: bool | None) -> tuple[Column, str | None]:
     numbers = _parse_all(cells, "number")
-    if numbers is not None and not cells.str.contains(_CODE).any():
+    if (
+        numbers is not None
+        and not cells.filter(numbers == numbers.floor()).str.contains(_CODE).any()
+    ):
         return _describe_numbers(name, numbers)
     if numbers is None and (flags := _parse_all(cells, "boolean")) is not None:
         return _summary(name, "boolean", flags), None
     if numbers is None and (dates := _describe_dates(name, cells, day_first)):
         return dates
-    column = _summary(name, "category", cells)
+    levels = cells.drop_nulls().unique()
+    column = Column(name=name, type="category", missing=cells.null_count(), distinct=len(levels))
     if column.distinct > max(50, (len(cells) - column.missing) / 2):
         column = column.model_copy(update={"type": "text"})
-    return column, _nearly_numbers(cells)
+    if not levels.str.contains(r"^\W?\s?\d").any():
+        return column, None
+    return column, _nearly_numbers(cells) or _nearly_dates(cells)
 
 
-def _parse_all(cells: pl.Series, kind: values.ValueType, style: str = "iso") -> pl.Series | None:
-    """The column's values if all its cells have one. A few cells rule out most types cheaply."""
-    for part in (cells.drop_nulls().head(_TRIAL_CELLS), cells):
-        parsed = values.parse(part, kind, style)
-        if len(values.misfits(part, parsed)):
-            return None
+def _parse_all(cells: pl.Series, kind: values.ValueType) -> pl.Series | None:
+    """The column's values, if all its cells have one and not all are missing."""
+    if (parsed := values.parse_all(cells, kind)) is None:
+        return None
     present = _finite(parsed) if kind == "number" else parsed
     return parsed if present.null_count() < len(present) else None
 
 
 def _finite(numbers: pl.Series) -> pl.Series:
-    return numbers.set(~numbers.is_finite(), None)
+    is_finite = numbers.is_finite()
+    return numbers if is_finite.all() else numbers.set(~is_finite, None)
 
 
 def _summary(name: str, kind: ColumnType, parsed: pl.Series, **more: Any) -> Column:
@@ -130,21 +141,15 @@ def _describe_numbers(name: str, numbers: pl.Series) -> tuple[Column, str | None
 def _describe_dates(
     name: str, cells: pl.Series, day_first: bool | None
 ) -> tuple[Column, str | None] | None:
-    sample = cells.drop_nulls().head(_TRIAL_CELLS).str.to_lowercase()
-    if not (sample.str.contains(r"\d\D+\d") | sample.is_in(values.MISSING_MARKS)).all():
+    sample = cells.drop_nulls().head(values.TRIAL_CELLS).str.to_lowercase()
+    if not (sample.str.contains(_DATE_LIKE) | sample.is_in(values.MISSING_MARKS)).all():
         return None
-    readings: dict[str, pl.Series] = {}
-    for style in values.DATE_STYLES:
-        if (dates := _parse_all(cells, "datetime", style)) is not None:
-            readings[style] = dates
-            if style == "iso":
-                break
-    if not readings:
+    if sample.is_in(values.MISSING_MARKS).all() or not (readings := values.date_readings(cells)):
         return None
     preferred = "%m" if day_first is False else "%d"
     style = next((style for style in readings if style.startswith(preferred)), next(iter(readings)))
     column = _summary(name, "datetime", readings[style], date_style=style)
-    if day_first is None and any(not other.equals(readings[style]) for other in readings.values()):
+    if day_first is None and not values.agree(readings):
         return column, (
             "has dates that could be day first or month first, and was read day first. "
             "Upload with day_first=true or day_first=false to settle it."
@@ -159,4 +164,18 @@ def _nearly_numbers(cells: pl.Series) -> str | None:
     doubt = f"is not read as numbers, because row {bad[0] + 1} has {quoted(cells[bad[0]])}."
     if cells.gather(bad).str.contains(_WITH_COMMAS).all():
         return f"{doubt} Its cells do not all use the same decimal mark."
+    if cells.gather(bad).str.contains(_WITH_UNIT).all():
+        return f"{doubt} Write numbers in plain digits, with no unit."
     return doubt if len(bad) <= (len(cells) - cells.null_count()) / 10 else None
+
+
+def _nearly_dates(cells: pl.Series) -> str | None:
+    """As when a last row holds totals."""
+    present = cells.drop_nulls()
+    middle = present.slice(len(present) // 10, min(len(present) * 8 // 10, values.TRIAL_CELLS))
+    if not middle.str.contains(_DATE_LIKE).all() or not (readings := values.date_readings(middle)):
+        return None
+    faults = (values.misfits(cells, values.parse(cells, "datetime", style)) for style in readings)
+    if not len(middle) or not len(bad := min(faults, key=len)):
+        return None
+    return f"is not read as dates, because row {bad[0] + 1} has {quoted(cells[bad[0]])}."

@@ -1,8 +1,10 @@
 """What the text of a cell means under each column type."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import pairwise
 from typing import Literal
 
 import polars as pl
@@ -48,6 +50,7 @@ DATE_STYLES: dict[str, list[str]] = {"iso": _CLEAR_FORMATS} | {
     day: [day + time for time in _TIMES] + _CLEAR_FORMATS for day in _UNCLEAR_DAYS
 }
 
+TRIAL_CELLS = 100
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
 _PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9][0-9]{0,30})(\.[0-9]{0,30})?([eE][+-]?[0-9]{1,2})?")
 _NOUNS = {"number": "a number", "boolean": "true or false", "datetime": "a date like the others"}
@@ -92,14 +95,45 @@ def read(
     if len(bad := misfits(cells, values)):
         column, row = divmod(bad[0], len(cells) // len(names))
         cause = f"{quoted(cells[bad[0]])} is not {_NOUNS[kind]}."
+        # With no order of day and month to keep to, the cells may show their own.
+        if kind == "datetime" and date_style == "iso" and (found := date_readings(cells)):
+            if agree(found):
+                return next(iter(found.values()))
+            cause = (
+                f"{quoted(cells[bad[0]])} could be day first or month first. Write it year first."
+            )
         raise BadRowError(row + 1, f", column {quoted(names[column])}: {cause}")
     return values
+
+
+def parse_all(cells: pl.Series, kind: ValueType, date_style: str = "iso") -> pl.Series | None:
+    """The values, if every cell has one or is missing. A few cells rule out most types cheaply."""
+    for part in (cells.drop_nulls().head(TRIAL_CELLS), cells):
+        parsed = parse(part, kind, date_style)
+        if len(misfits(part, parsed)):
+            return None
+    return parsed
+
+
+def date_readings(cells: pl.Series) -> dict[str, pl.Series]:
+    """By each style that fits all the cells."""
+    readings = {}
+    for style in DATE_STYLES:
+        if (dates := parse_all(cells, "datetime", style)) is not None:
+            readings[style] = dates
+            if style == "iso":
+                break
+    return readings
+
+
+def agree(readings: dict[str, pl.Series]) -> bool:
+    return all(a.equals(b) for a, b in pairwise(readings.values()))
 
 
 def loose(text: str) -> str:
     """One spelling for 1, 1.0 and 1e0, or for Yes and yes. 01 stays apart from 1."""
     # A file's 1,5 is read as 1.5 if its whole column allows it, which may be by chance.
     if not _PLAIN_NUMBER.fullmatch(number := text.replace(",", ".")):
-        return text.casefold()
+        return unicodedata.normalize("NFC", text).casefold()
     digits = f"{Decimal(number):f}"
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
