@@ -30,7 +30,7 @@ from tabkiln.sandbox import Api, temporary_server
 from tabkiln.settings import Settings
 from tabkiln.storage import validations
 from tabkiln.storage.database import Database
-from tabkiln.storage.registry import VersionKey
+from tabkiln.storage.references import VersionKey
 from tabkiln.tables.table import FrameTable
 
 SMALL, LARGE = 500, 50_000

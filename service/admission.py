@@ -17,9 +17,10 @@ from tabkiln.specs import (
     ShiftSpec,
     TrainSpec,
 )
-from tabkiln.storage import datasets, jobs, registry, validations, watches
+from tabkiln.storage import datasets, jobs, references, registry, validations, watches
 from tabkiln.storage.jobs import Job
-from tabkiln.storage.registry import Head, Summary
+from tabkiln.storage.references import Head
+from tabkiln.storage.registry import Summary
 from tabkiln.tables.table import matches
 from tabkiln.training.problem import pose
 
@@ -32,8 +33,8 @@ def admit(connection: Connection, spec: JobSpec) -> Job:
         pose(spec, dataset.columns, dataset.rows)
         return jobs.submit(connection, spec)
     with _naming("model"):
-        registry.lock(connection, registry.name_in(spec.model))
-        head = registry.resolve(connection, spec.model)
+        references.lock(connection, references.name_in(spec.model))
+        head = references.resolve(connection, spec.model)
     summary = registry.summary(connection, head.key)
     if isinstance(spec, ExportSpec):
         if head.is_online:

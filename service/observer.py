@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -73,4 +74,5 @@ class Observer:
                 )
             )
         if lines:
-            sys.stderr.write("\n".join(lines) + "\n")
+            with suppress(OSError):  # a full disk loses these lines, but not all later ones
+                sys.stderr.write("\n".join(lines) + "\n")

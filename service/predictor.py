@@ -28,9 +28,9 @@ from tabkiln.online.forecasts import foresee
 from tabkiln.online.model import OnlineModel
 from tabkiln.settings import Settings
 from tabkiln.specs import Label
-from tabkiln.storage import registry, remembered, replies
+from tabkiln.storage import references, remembered, replies
 from tabkiln.storage.database import Database
-from tabkiln.storage.registry import Head, VersionKey
+from tabkiln.storage.references import Head, VersionKey
 from tabkiln.storage.replies import Claim
 from tabkiln.tables.levels import UNKNOWN
 from tabkiln.tables.table import Floats, RecordTable, Table
@@ -137,18 +137,18 @@ class Predictor:
 
     async def model(self, reference: str) -> tuple[Head, Served]:
         """As of now: every alias that has been moved, and every update, shows."""
-        head = await registry.glance_at(self._database.glance, reference)
+        head = await references.glance_at(self._database.glance, reference)
         if head and (model := self._catalog.ready(head)):
             return head, model
         return await run_in_threadpool(self._load, reference)
 
     def _load(self, reference: str) -> tuple[Head, Served]:
         with self._database.read() as connection:
-            head = registry.resolve(connection, reference)
+            head = references.resolve(connection, reference)
             try:
                 return head, self._catalog.model(connection, head)
             except NotFoundError:  # the alias has moved on since, and the version has been deleted
-                head = registry.resolve(connection, reference)
+                head = references.resolve(connection, reference)
                 return head, self._catalog.model(connection, head)
 
     def _join(self, reference: str, read: Read) -> asyncio.Future[Answer | None]:

@@ -265,9 +265,11 @@ def test_watched_traffic_is_sampled_and_checked_on_demand_and_on_a_schedule(eith
     api.predict(name, people(100, 1))
     assert api.call("PUT", path, json={"rows": 400})["sampled_rows"] == 0
     assert api.run("shift", model=name)["verdict"] == "too_little_data"
-    eventually(lambda: serve(people(2000, 1)) == 400)
+    serve(people(380, 1))  # which all fit, so that the sample is not left to chance
+    eventually(lambda: api.call("GET", path)["sampled_rows"] == 400)
     result = api.run("shift", model=name)
     assert (result["verdict"], result["new_rows"], result["observed"]) == ("none", 400, None)
+    assert serve(people(2000, 2)) == 400
     assert_refused(api.delete(f"/v1/datasets/{dataset}"), 409, "watched")
 
     api.update(name, people(5, 1))

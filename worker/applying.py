@@ -10,7 +10,7 @@ from tabkiln.live.catalog import trained_parent
 from tabkiln.model import export as exporting
 from tabkiln.online.model import OnlineModel
 from tabkiln.specs import EvaluateSpec, PredictSpec
-from tabkiln.storage.registry import Head
+from tabkiln.storage.references import Head
 from tabkiln.tables.encoding import Remarks
 from tabkiln.tables.table import Table, matches
 

@@ -10,12 +10,12 @@ from tabkiln.live.catalog import Catalog
 from tabkiln.model import stored
 from tabkiln.model.model import Model
 from tabkiln.model.validation import Validation
-from tabkiln.storage import datasets, registry, validations
+from tabkiln.storage import datasets, references, registry, validations
 from tabkiln.storage.database import Database
 from tabkiln.storage.datasets import Dataset
 from tabkiln.storage.files import FileStore
 from tabkiln.storage.leases import Lease
-from tabkiln.storage.registry import Head
+from tabkiln.storage.references import Head
 from tabkiln.tables.table import FrameTable
 from tabkiln.training.hardware import Hardware
 from tabkiln.training.shelf import Shelf
@@ -34,7 +34,7 @@ class Workshop:
 
     def model(self, lease: Lease) -> tuple[Head, Served]:
         with self.database.read() as connection:
-            head = registry.resolve(connection, str(lease.model))
+            head = references.resolve(connection, str(lease.model))
             return head, Catalog().model(connection, head)
 
     def shelf(self, lease: Lease) -> Shelf:

@@ -4,9 +4,10 @@ from sqlalchemy import Connection
 
 from tabkiln.live import versions
 from tabkiln.specs import NAME_PATTERN, BlankModel, Spec
-from tabkiln.storage import registry
+from tabkiln.storage import aliasing, references, registry
 from tabkiln.storage.pages import Page
-from tabkiln.storage.registry import Version, VersionKey
+from tabkiln.storage.references import VersionKey
+from tabkiln.storage.registry import Version
 
 from ..context import Cursor, Idempotent, Limit, Shared
 
@@ -19,7 +20,7 @@ class AliasTarget(Spec):
 
 
 class Rollback(Spec):
-    alias: str = Field(registry.PRODUCTION, pattern=NAME_PATTERN)
+    alias: str = Field(references.PRODUCTION, pattern=NAME_PATTERN)
     frozen: bool | None = Field(None, description="By default, if it leaves an online version.")
 
 
@@ -36,7 +37,7 @@ def create_model(spec: BlankModel, response: Response, change: Idempotent) -> Ve
 
     def create(connection: Connection) -> Version:
         key = versions.create(connection, spec)
-        return registry.describe(connection, registry.resolve(connection, str(key)))
+        return registry.describe(connection, references.resolve(connection, str(key)))
 
     response.headers["Location"] = f"{router.prefix}/{spec.name}"
     return change.commit(spec.model_dump_json(), Version, create)
@@ -53,7 +54,7 @@ def list_models(services: Shared, cursor: str | None = None, limit: Limit = 100)
 def get_model(reference: str, services: Shared) -> Version:
     """A reference is `name` (the alias `production`), `name@3`, `name@latest` or `name@alias`."""
     with services.database.read() as connection:
-        return registry.describe(connection, registry.resolve(connection, reference))
+        return registry.describe(connection, references.resolve(connection, reference))
 
 
 @router.delete("/{reference}", status_code=204)
@@ -78,7 +79,7 @@ def roll_back(name: str, change: Idempotent, asked: Rollback = Rollback()) -> Al
     """Point an alias where it pointed before. Each call goes one further back."""
 
     def move(connection: Connection) -> Alias:
-        head = registry.roll_back(connection, name, asked.alias, asked.frozen)
+        head = aliasing.roll_back(connection, name, asked.alias, asked.frozen)
         return Alias(model=name, alias=asked.alias, version=head.key.version, frozen=head.frozen)
 
     return change.commit(asked.model_dump_json(), Alias, move)
@@ -87,12 +88,12 @@ def roll_back(name: str, change: Idempotent, asked: Rollback = Rollback()) -> Al
 @router.delete("/{name}/aliases/{alias}", status_code=204)
 def delete_alias(name: str, alias: str, services: Shared) -> None:
     with services.database.write() as connection:
-        registry.remove_alias(connection, name, alias)
+        aliasing.remove(connection, name, alias)
 
 
 @router.put("/{name}/aliases/{alias}")
 def set_alias(name: str, alias: str, target: AliasTarget, services: Shared) -> Alias:
     """Point an alias at a version. Every later request follows it."""
     with services.database.write() as connection:
-        registry.set_alias(connection, VersionKey(name, target.version), alias, target.frozen)
+        aliasing.point(connection, VersionKey(name, target.version), alias, target.frozen)
     return Alias(model=name, alias=alias, **dict(target))

@@ -8,7 +8,7 @@ from tabkiln.live import versions
 from tabkiln.live.replica import Replica
 from tabkiln.online.scores import Point, Scores
 from tabkiln.specs import Spec
-from tabkiln.storage import log, registry, scoreboards
+from tabkiln.storage import log, references, registry, scoreboards
 from tabkiln.storage.log import Snapshot
 from tabkiln.storage.pages import Page
 from tabkiln.storage.registry import Version
@@ -36,7 +36,7 @@ def get_metrics(
 ) -> RunningScores:
     """How the version's predictions have scored against the labels that came after them."""
     with services.database.read() as connection:
-        head = registry.resolve(connection, reference)
+        head = references.resolve(connection, reference)
         task = registry.summary(connection, head.key).task
         if (board := scoreboards.read(connection, head.key)) is None:
             raise head.key.deleted()
@@ -53,7 +53,7 @@ def get_metrics(
 def list_snapshots(reference: str, services: Shared) -> Page[Snapshot]:
     """The steps that an online version can go back to, newest first."""
     with services.database.read() as connection:
-        key = registry.resolve(connection, reference).key
+        key = references.resolve(connection, reference).key
         return Page(items=log.list_snapshots(connection, key), next=None)
 
 
@@ -61,7 +61,7 @@ def list_snapshots(reference: str, services: Shared) -> Page[Snapshot]:
 def take_snapshot(reference: str, services: Shared, change: Idempotent) -> Snapshot:
     """Take one now, such as before labels that may be bad."""
     with services.database.read() as connection:
-        head = versions.require_online(registry.resolve(connection, reference))
+        head = versions.require_online(references.resolve(connection, reference))
         replica = services.catalog.entry(connection, head)
         assert isinstance(replica, Replica)
         replica.model(connection, head)
@@ -75,6 +75,6 @@ def restore_snapshot(reference: str, asked: Restore, change: Idempotent) -> Vers
 
     def restore(connection: Connection) -> Version:
         key = versions.restore(connection, reference, asked.step, asked.frozen)
-        return registry.describe(connection, registry.resolve(connection, str(key)))
+        return registry.describe(connection, references.resolve(connection, str(key)))
 
     return change.commit(asked.model_dump_json(), Version, restore)

@@ -1,7 +1,7 @@
 from fastapi import APIRouter
 
 from tabkiln.specs import WatchSpec
-from tabkiln.storage import registry, watches
+from tabkiln.storage import references, watches
 from tabkiln.storage.watches import Watch
 
 from ..admission import require_training_rows
@@ -14,9 +14,9 @@ router = APIRouter(prefix="/v1/models", tags=["shift"])
 def watch_model(name: str, spec: WatchSpec, services: Shared) -> Watch:
     """Keep a sample of the rows that the model serves, for `shift` jobs that name no dataset."""
     with services.database.write() as connection:
-        registry.lock(connection, name)
+        references.lock(connection, name)
         require_training_rows(
-            connection, registry.resolve(connection, f"{name}@{registry.PRODUCTION}")
+            connection, references.resolve(connection, f"{name}@{references.PRODUCTION}")
         )
         watches.put(connection, name, spec)
     return get_watch(name, services)

@@ -12,7 +12,7 @@ from tabkiln.model.model import Model
 from tabkiln.online.model import OnlineModel
 from tabkiln.storage import registry
 from tabkiln.storage.database import Database
-from tabkiln.storage.registry import Head, VersionKey
+from tabkiln.storage.references import Head, VersionKey
 
 _USUAL_BYTES = 256 << 20
 _LEARNER_BYTES = 4 << 20

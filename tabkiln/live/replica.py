@@ -15,7 +15,7 @@ from tabkiln.online.lessons import Lesson
 from tabkiln.online.model import OnlineModel
 from tabkiln.storage import log
 from tabkiln.storage.database import Database
-from tabkiln.storage.registry import Head, VersionKey
+from tabkiln.storage.references import Head, VersionKey
 
 _REPLAY_SECONDS = 0.5  # of learning between snapshots, which is what a restart has to repeat
 _GROWTH, _LEAST_ROWS = 1.25, 250  # a young version gets more, so that there are some to go back to

@@ -8,29 +8,34 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
 from sqlalchemy import Connection
 
-from tabkiln.errors import BadRowError, ConflictError, NotFoundError, TabkilnError, quoted
+from tabkiln.errors import BadRowError, ConflictError, TabkilnError, quoted
 from tabkiln.live import notes, versions
 from tabkiln.live.catalog import Catalog
-from tabkiln.live.notes import Note
 from tabkiln.live.replica import Pupil, Replica
 from tabkiln.live.updates import Receipt, Update
 from tabkiln.model.stored import Stored
-from tabkiln.model.target import Classes, label_text
+from tabkiln.model.target import Classes
 from tabkiln.online import snapshots
 from tabkiln.online.forecasts import Forecast
 from tabkiln.online.learner import BLOCK_ROWS, Learner
 from tabkiln.online.lessons import Lesson
 from tabkiln.online.scores import Period, Scoreboard
-from tabkiln.specs import LateLabel
-from tabkiln.storage import log, registry, remembered, replies, scoreboards, streams
+from tabkiln.storage import (
+    log,
+    references,
+    registry,
+    remembered,
+    replies,
+    scoreboards,
+    streams,
+)
 from tabkiln.storage.database import Database
-from tabkiln.storage.registry import Head, VersionKey
+from tabkiln.storage.references import Head, VersionKey
 from tabkiln.storage.replies import Claim, KeyReusedError
 from tabkiln.storage.streams import Position
 from tabkiln.tables.table import Floats, Record, RecordTable
@@ -52,8 +57,8 @@ def teach(
     """Each update is accepted or refused whole. Those accepted are on disk when this returns."""
     while True:
         try:
-            with database.turn(registry.name_in(reference)) as connection:
-                head = registry.resolve(connection, reference)
+            with database.turn(references.name_in(reference)) as connection:
+                head = references.resolve(connection, reference)
                 entry = catalog.entry(connection, head)
                 with (
                     entry.pupil(connection, head)
@@ -174,45 +179,23 @@ class _Sitting:
         return forecast.tallies(model.target, lesson.truth), outcome.alarms
 
     def _take_labels(self, update: Update) -> Receipt:
-        waiting = self._waiting(update.labels)
-        if not waiting:
+        answered = notes.find(self._connection, self._name, update.labels, self._changes.labels)
+        if not answered:
             return self._receipt(self._version)
         model = self._pupil.model
-        rows = [w.note.row | {model.target.name: w.late.label} for w in waiting]
-        lags = np.array([max(0, model.step + i - w.note.step) for i, w in enumerate(waiting)])
+        rows = [each.note.row | {model.target.name: each.late.label} for each in answered]
+        lags = np.array([max(0, model.step + i - x.note.step) for i, x in enumerate(answered)])
+        scored = notes.score(answered)
         try:
-            runs = [list(run) for _, run in groupby(waiting, lambda w: (w.version, w.note.target))]
-            scored = [
-                notes.score([w.note for w in run], [w.late.label for w in run]) for run in runs
-            ]
             lesson = self._read(rows, lags, update.new_classes)
         except BadRowError as error:
-            raise BadRowError(waiting[error.row - 1].place, error.cause) from None
+            raise BadRowError(answered[error.row - 1].place, error.cause) from None
         alarms = self._pupil.learn(lesson, self._pause).alarms
-        ends = np.cumsum([len(run) for run in runs])
-        for run, tallies, own in zip(runs, scored, np.split(alarms, ends[:-1]), strict=True):
-            self._score(run[0].version, tallies, own)
-        self._changes.labels |= {w.late.id: w.text for w in waiting}
-        return self._receipt(waiting[-1].version, np.concatenate(scored), alarms)
-
-    def _waiting(self, labels: Sequence[LateLabel]) -> list["_Waiting"]:
-        """The labels that have not come before."""
-        found = remembered.find(self._connection, self._name, [late.id for late in labels])
-        given, waiting = dict(self._changes.labels), []
-        for place, late in enumerate(labels, start=1):
-            if (entry := found.get(late.id)) is None:
-                raise NotFoundError(
-                    f"Row {place}: no remembered prediction of {quoted(self._name)} has the id "
-                    f"{quoted(late.id)}. It may have expired."
-                )
-            text, earlier = repr(label_text(late.label)), given.get(late.id, entry.label)
-            if earlier is None and entry.note:
-                note = Note.model_validate_json(entry.note)
-                waiting.append(_Waiting(place, late, text, entry.version, note))
-            elif earlier != text:
-                raise ConflictError(f"Row {place}: {quoted(late.id)} already has another label.")
-            given[late.id] = text
-        return waiting
+        predictors = np.array([each.version for each in answered])
+        for version in np.unique(predictors).tolist():
+            self._score(version, scored[predictors == version], alarms[predictors == version])
+        self._changes.labels |= {each.late.id: each.text for each in answered}
+        return self._receipt(answered[-1].version, scored, alarms)
 
     def _read(self, rows: Sequence[Record], lags: NDArray[np.int64], new_classes: bool) -> Lesson:
         """Past this, the update is accepted."""
@@ -262,8 +245,11 @@ class _Sitting:
                     raise _OvertakenError
 
     def _start_version(self) -> VersionKey:
-        registry.lock(self._connection, self._name)
-        if self._first is None or registry.resolve(self._connection, self._reference) != self._head:
+        references.lock(self._connection, self._name)
+        if (
+            self._first is None
+            or references.resolve(self._connection, self._reference) != self._head
+        ):
             raise _OvertakenError
         key = versions.branch(self._connection, self._head, self._pupil.model, self._first, 0)
         for receipt in self._changes.receipts:
@@ -288,12 +274,3 @@ class _Sitting:
             registry.set_classes(connection, key, model.target.labels)
         streams.advance(connection, self._name, changes.positions)
         remembered.settle(connection, changes.labels)
-
-
-@dataclass(frozen=True)
-class _Waiting:
-    place: int
-    late: LateLabel
-    text: str
-    version: int
-    note: Note

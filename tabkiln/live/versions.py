@@ -10,8 +10,9 @@ from tabkiln.online import snapshots
 from tabkiln.online.learner import Learner
 from tabkiln.online.model import OnlineModel
 from tabkiln.specs import BlankModel
-from tabkiln.storage import log, registry, validations
-from tabkiln.storage.registry import Head, Summary, VersionKey
+from tabkiln.storage import aliasing, log, references, registry, validations
+from tabkiln.storage.references import Head, VersionKey
+from tabkiln.storage.registry import Summary
 from tabkiln.tables.encoding import Encoder
 
 
@@ -29,7 +30,7 @@ def create(connection: Connection, spec: BlankModel) -> VersionKey:
     summary = Summary.of(learner.model.encoder, target, kind="online")
     key = registry.register(connection, spec.name, summary, None)
     # Checked after the version is added, which is what makes rivals for the name take turns.
-    if registry.resolve(connection, spec.name).key != key:
+    if references.resolve(connection, spec.name).key != key:
         raise ConflictError(f"There is already a model named {quoted(spec.name)}.")
     log.add_snapshot(connection, key, 0, snapshots.dump(learner))
     return key
@@ -45,21 +46,21 @@ def branch(
     validations.inherit(connection, head.key, key)
     log.add_snapshot(connection, key, step, snapshot)
     if head.alias:
-        registry.set_alias(connection, key, head.alias)
+        aliasing.point(connection, key, head.alias)
     return key
 
 
 def restore(connection: Connection, reference: str, step: int, freeze: bool) -> VersionKey:
     """Go back to a snapshot as a new version, so that going back loses nothing."""
-    registry.lock(connection, registry.name_in(reference))
-    head = require_online(registry.resolve(connection, reference))
+    references.lock(connection, references.name_in(reference))
+    head = require_online(references.resolve(connection, reference))
     if freeze and not head.alias:
         raise InvalidInputError("frozen: only an alias can be frozen, and the reference has none.")
     snapshot = log.fetch_snapshot(connection, head.key, step)
     model = snapshots.load(snapshot, trained_model(connection, head.key)).model
     key = branch(connection, head, model, snapshot, step)
     if freeze and head.alias:
-        registry.set_alias(connection, key, head.alias, frozen=True)
+        aliasing.point(connection, key, head.alias, frozen=True)
     return key
 
 

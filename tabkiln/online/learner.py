@@ -19,12 +19,12 @@ from torch import Tensor
 from tabkiln.model.growth import carry_over
 from tabkiln.model.model import Model
 from tabkiln.model.target import Classes, Target
-from tabkiln.online import networks
+from tabkiln.online import networks, weighing
 from tabkiln.online.alarm import Alarm
 from tabkiln.online.lessons import Lesson, News
 from tabkiln.online.memory import BATCH_ROWS, Memory, center_and_spread
 from tabkiln.online.mixer import Mixer
-from tabkiln.online.model import Judgement, OnlineModel, Rows
+from tabkiln.online.model import OnlineModel, Rows
 from tabkiln.online.neighbours import VIEWS, Neighbours
 from tabkiln.tables.encoding import Encoder
 from tabkiln.tables.table import Floats
@@ -37,10 +37,6 @@ _EAGER_ROWS = 400  # fading over this many rows
 _ALARM_EAGERNESS = 0.4  # as a share of that
 _RESCALE_ROWS = 1024
 _MOVED = 0.25  # in spreads
-_MOST_EVIDENCE = 8.0
-_ERRORS = 1000
-_MISSES = 0.2  # a regression's miss is an error among the largest of this share
-_WILD = 4.0  # usual errors
 _LARGEST = 1e100  # its square is finite
 _WEIGHTS = torch.ones(1, 1, 1)
 _CORRECTS = torch.tensor([0.0, 1.0]).view(-1, 1, 1)  # whether each network adds to the parent
@@ -80,11 +76,11 @@ class Learner:
         neighbours = Neighbours(keys, np.zeros((target.outputs, 0)))
         mixer = Mixer.starting_from(np.array([0.5, 0.5, 0.5] + [0.0] * VIEWS))
         model = OnlineModel(encoder, target, parent, network, neighbours, mixer, np.zeros(0))
-        progress = Progress()
-        if parent is not None:
-            model.evidence, model.errors = -_MOST_EVIDENCE, _in_no_order(parent.readout.errors)
-            rate = parent.readout.error_rate if isinstance(target, Classes) else _MISSES
-            progress.alarm = Alarm.expecting(rate)
+        progress = (
+            Progress(alarm=Alarm.expecting(weighing.inherit(model, parent)))
+            if parent
+            else Progress()
+        )
         moments = torch.zeros(2, *network.weights.shape)
         return cls(model, Memory.empty(width, len(encoder.categories)), moments, progress)
 
@@ -134,71 +130,17 @@ class Learner:
         self, rows: Rows, targets: Floats, lags: NDArray[np.int64]
     ) -> tuple[Floats, bool]:
         model, progress = self.model, self.progress
-        judgement = model.judge(rows, lags)
-        inherited, own = model.inherited(rows), model.own(judgement.mixed)
-        served = model.serve(inherited, own)
-        weigh = self._weigh_classes if isinstance(model.target, Classes) else self._weigh_values
-        misses = weigh(judgement, inherited, own, served, targets)
+        served, misses = weighing.predict_and_weigh(model, rows, targets, lags)
         self.memory.put(model.step, rows, targets)
         model.step += len(rows)
         # While a regression improves it misses less than its share, which is no standard to keep.
-        least = 0 if isinstance(model.target, Classes) else _MISSES
+        least = 0 if isinstance(model.target, Classes) else weighing.MISSES
         if drifted := progress.alarm.rings_after(len(rows), misses, least):
             self._start_afresh()
         if model.step >= progress.rescale_at:
             self._rescale()
         self._train(len(rows))
         return served, drifted
-
-    def _weigh_classes(
-        self,
-        judgement: Judgement,
-        inherited: Floats | None,
-        own: Floats,
-        served: Floats,
-        targets: Floats,
-    ) -> int:
-        model = self.model
-        truth = np.arange(len(own))[:, None] == targets
-        unaided = model.own(model.mixer.mix(judgement.opinions[:-VIEWS]))
-        model.neighbours = model.neighbours.after(judgement.keys, truth - unaided)
-        model.mixer = model.mixer.after(judgement.opinions, truth - own, own)
-        if inherited is not None:
-            self._add_evidence(np.log((own + 1e-9) / (inherited + 1e-9))[truth])
-        return int(np.count_nonzero(model.readout.favour(served).argmax(axis=1) != targets))
-
-    def _weigh_values(
-        self,
-        judgement: Judgement,
-        inherited: Floats | None,
-        own: Floats,
-        served: Floats,
-        targets: Floats,
-    ) -> int:
-        model = self.model
-        errors = np.abs(targets - served)
-        model.errors = np.concatenate([model.errors, errors])[-_ERRORS:]
-        place = int((1 - _MISSES) * (len(model.errors) - 1))
-        large = np.partition(model.errors, place)[place]
-        usual, truth = max(large / model.spread, 1e-4), model.standardised(targets)
-
-        def tamed(answers: Floats) -> Floats:
-            return np.minimum(np.maximum((truth - answers) / usual, -_WILD), _WILD)
-
-        unaided = model.mixer.mix(judgement.opinions[:-VIEWS])
-        model.neighbours = model.neighbours.after(judgement.keys, tamed(unaided) * usual)
-        model.mixer = model.mixer.after(judgement.opinions / usual, tamed(judgement.mixed), None)
-        if inherited is not None:
-            before, now = (
-                np.abs(targets - each) / (usual * model.spread) for each in (inherited, own)
-            )
-            self._add_evidence((before - now) * np.minimum((before + now) / 2, _WILD))
-        return int(np.count_nonzero(errors > large))
-
-    def _add_evidence(self, gains: Floats) -> None:
-        """`gains` are log-likelihood ratios. No one row is allowed to be decisive."""
-        evidence = self.model.evidence + np.minimum(np.maximum(gains, -4), 4).sum() / 2
-        self.model.evidence = float(min(max(evidence, -_MOST_EVIDENCE), _MOST_EVIDENCE))
 
     def _start_afresh(self) -> None:
         """After a drift, the rows from before it would only hold the networks back."""
@@ -266,14 +208,6 @@ def _if_moved(
     change = np.abs(new_center - center) / spread + np.abs(np.log(spread * gain))
     moved = ~varies | (change > _MOVED)
     return np.where(moved, new_center, center), np.where(moved & varies, 1 / spread, gain)
-
-
-def _in_no_order(quantiles: list[float]) -> Floats:
-    """So that those which are forgotten first are neither the large nor the small ones."""
-    if not quantiles:
-        return np.zeros(0)
-    picked = np.quantile(quantiles, (np.arange(_ERRORS) + 0.5) / _ERRORS)
-    return np.random.default_rng(0).permutation(picked)
 
 
 @contextmanager

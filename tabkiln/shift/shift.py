@@ -57,17 +57,18 @@ def examine(
     monitor: Monitor,
     hardware: Hardware,
 ) -> Outcome:
-    model, rows = trained.model, {"old_rows": trained.table.rows, "new_rows": table.rows}
-    if min(rows.values()) < LEAST_ROWS:
-        reason = (
-            f"There are {table.rows:,} new rows and {trained.table.rows:,} training rows. "
-            f"A comparison needs at least {LEAST_ROWS} of each."
-        )
-        return Outcome(ShiftReport(verdict="too_little_data", reason=reason, **rows))
+    model = trained.model
     table, trained = _aligned(model, table), replace(trained, table=_aligned(model, trained.table))
     examples = gather(
         model.encoder, model.target, watched(trained.table, monitor), model.brief.weight_column
     )
+    if min(len(examples), table.rows) < LEAST_ROWS:
+        reason = (
+            f"There are {table.rows:,} new rows and {len(examples):,} training rows. "
+            f"A comparison needs at least {LEAST_ROWS} of each."
+        )
+        rows = {"old_rows": len(examples), "new_rows": table.rows}
+        return Outcome(ShiftReport(verdict="too_little_data", reason=reason, **rows))
     if model.readout.class_weights:
         examples = examples.with_class_weights(np.array(model.readout.class_weights))
     homes = trained.validation.homes[examples.source_rows].astype(np.int64)
@@ -191,7 +192,7 @@ class _Job:
         report = ShiftReport(
             verdict=finding.verdict,
             reason=finding.reason,
-            old_rows=self.trained.table.rows,
+            old_rows=len(self.runner.study.examples),
             new_rows=new_rows,
             columns=sorted(columns, key=lambda column: -column.distance),
             validated=estimates.scores(model, old.truth, old.answers, own),

@@ -11,7 +11,7 @@ from tabkiln.errors import ConflictError, NotFoundError, quoted
 from tabkiln.specs import JobSpec
 from tabkiln.storage.database import Now
 from tabkiln.storage.pages import Page, newest_first, paged
-from tabkiln.storage.registry import VersionKey
+from tabkiln.storage.references import VersionKey
 from tabkiln.storage.schema import UNFINISHED, jobs, trials
 from tabkiln.training.report import TrialReport
 

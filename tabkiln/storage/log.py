@@ -10,7 +10,7 @@ from tabkiln.errors import NotFoundError, listed
 from tabkiln.model.stored import Stored
 from tabkiln.online.snapshots import to_drop
 from tabkiln.storage.database import Now
-from tabkiln.storage.registry import VersionKey
+from tabkiln.storage.references import VersionKey
 from tabkiln.storage.schema import STORED, heads, lessons, snapshots
 
 KEPT_SNAPSHOTS = 20

@@ -8,7 +8,7 @@ from uuid import uuid4
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from tabkiln.storage.database import Now
-from tabkiln.storage.registry import VersionKey
+from tabkiln.storage.references import VersionKey
 from tabkiln.storage.schema import remembered
 
 _ID = re.compile(r"[0-9a-f]{32}")

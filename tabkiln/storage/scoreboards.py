@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from tabkiln.online.scores import Period, Point, Scoreboard, Sums
 from tabkiln.specs import Task
 from tabkiln.storage.database import Now
-from tabkiln.storage.registry import VersionKey
+from tabkiln.storage.references import VersionKey
 from tabkiln.storage.schema import heads, periods
 
 KEPT_PERIODS = 10_000

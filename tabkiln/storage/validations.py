@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, insert, literal, select
 
 from tabkiln.model.stored import Stored
-from tabkiln.storage.registry import VersionKey
+from tabkiln.storage.references import VersionKey
 from tabkiln.storage.schema import STORED, validations
 
 
