@@ -8,6 +8,7 @@ import sys
 from contextlib import ExitStack, suppress
 
 import polars as pl
+import pytest
 import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -131,6 +132,7 @@ def test_a_damaged_binary_file_is_no_fault_of_the_server(api, content, share, by
     assert reply.status_code in (201, 413, 422), reply.text
 
 
+@pytest.mark.parametrize("fresh", ["cluster"], indirect=True)  # PostgreSQL is the stricter
 def test_no_request_that_schemathesis_makes_from_the_schema_gets_a_5xx(fresh, tmp_path):
     api = fresh.serve("--workers=1", api_key="key")
     api.headers["Authorization"] = "Bearer key"

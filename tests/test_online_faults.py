@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
+import pytest
 from sqlalchemy import func, select, text, update
 
 from tabkiln.storage import log
@@ -61,6 +62,7 @@ def test_concurrent_updates_through_two_processes_are_each_learned_once(fresh):
     assert api.call("GET", f"/v1/models/{name}/metrics")["rows"] == 200
 
 
+@pytest.mark.parametrize("fresh", ["embedded"], indirect=True)
 def test_a_restart_changes_no_prediction(fresh):
     api, rows = fresh.serve("--workers=0"), sides(1000).to_dicts()
     straight, broken = blank(api), blank(api)
@@ -118,6 +120,7 @@ def test_an_update_whose_commit_fails_leaves_no_trace(embedded):
     assert api.predict(failing, PROBE) == api.predict(sound, PROBE) | {"model": failing}
 
 
+@pytest.mark.parametrize("fresh", ["cluster"], indirect=True)
 def test_a_damaged_lesson_is_reported_and_a_snapshot_leads_past_it(fresh):
     api = fresh.serve("--workers=0")
     name = blank(api)

@@ -22,6 +22,8 @@ _SEPARATORS = "\t;|,"
 _HEAD_BYTES, _HEAD_ROWS = 1 << 20, 60
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*(?=[\r\n])')
 
+_DECIMAL_COMMA = re.compile(r"\s*([+-]?[0-9.]+(,[0-9]+)?)?\s*")
+
 csv.field_size_limit(_HEAD_BYTES)
 
 
@@ -44,7 +46,8 @@ def read(source: Source, options: ReadOptions, expected: Collection[str]) -> Cel
         raise InvalidInputError("The file's first lines are too long, or have no usable separator.")
     found = layout.find(rows, options, expected)
     data = [row for row in rows if row.number >= found.first_row and row.filled]
-    header = _header(found.header, data)
+    if not (header := _header(found.header, data)):
+        raise InvalidInputError("The file has no rows.")
     frame = pl.scan_csv(
         source.content,
         has_header=False,
@@ -71,6 +74,10 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
 
 
 def _likeliest_separator(lines: list[str]) -> str:
+    is_one_name = bool(lines) and not any(separator in lines[0] for separator in _SEPARATORS)
+    if is_one_name and all(map(_DECIMAL_COMMA.fullmatch, lines[1:_HEAD_ROWS])):
+        return ";"  # there is one column, and its commas are in numbers
+
     def evenness(separator: str) -> int:
         """How many rows it cuts into the same number of cells, if that is most of them."""
         if not any(separator in line for line in lines[:_HEAD_ROWS]):
@@ -105,10 +112,11 @@ def _find_fault(source: Source, separator: str, line_end: str, first_row: int, w
     """polars is quick but does not say where a file is broken, so read it again slowly."""
     with io.TextIOWrapper(source.open(), "utf-8-sig", "surrogateescape", line_end) as file:
         reader = csv.reader(islice(file, first_row - 1, None), delimiter=separator, strict=True)
-        line = first_row
+        line, stray = first_row, None
         try:
             for row in reader:
-                "".join(row).encode()
+                if "".join(row).encode().count(b'"') % 2:
+                    stray = stray or line
                 if len(row) > width:
                     return f"Line {line} has {len(row)} cells, but the header has {width}."
                 line = first_row + reader.line_num
@@ -116,4 +124,5 @@ def _find_fault(source: Source, separator: str, line_end: str, first_row: int, w
             return f"Line {line} is not in the same encoding as the lines before it."
         except csv.Error:
             return f"Line {line} has a quote that is unclosed or out of place."
-    return 'The CSV has a quote out of place. Quote such a cell, and write each " in it twice.'
+    where = f"Line {stray}" if stray else "The file"
+    return f'{where} has a quote out of place. Quote such a cell, and write each " in it twice.'
