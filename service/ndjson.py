@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from tabkiln.errors import ConflictError
+from tabkiln.errors import ConflictError, InvalidInputError
 from tabkiln.live.updates import Receipt
 
 from . import problems
@@ -27,7 +27,7 @@ class _Inbox:
 
     def __init__(self) -> None:
         self._buffer = bytearray()
-        self._has_ended = self._is_unwanted = False
+        self._has_ended = self._was_cut = self._is_unwanted = False
         self._changed = anyio.Condition()
 
     async def fill(self, receive: Receive) -> None:
@@ -35,7 +35,8 @@ class _Inbox:
             message = await receive()
             async with self._changed:
                 self._has_ended = not message.get("more_body")
-                if message["type"] == "http.request" and not self._is_unwanted:
+                self._was_cut = message["type"] != "http.request"
+                if not (self._was_cut or self._is_unwanted):
                     self._buffer += message["body"] + b"\n" * self._has_ended
                 self._changed.notify_all()
                 while len(self._buffer) > _BUFFER_BYTES:
@@ -45,6 +46,8 @@ class _Inbox:
         """Lines, without the last one's end, or None when there will be no more."""
         async with self._changed:
             while (end := self._buffer.rfind(b"\n")) < 0 and len(self._buffer) <= LONGEST_LINE:
+                if self._was_cut:
+                    raise InvalidInputError("The body was cut off, or its key no longer works.")
                 if self._has_ended:
                     return None
                 await self._changed.wait()

@@ -23,7 +23,7 @@ from tabkiln.live.catalog import Catalog
 from tabkiln.live.sampler import Sampler
 from tabkiln.live.updates import MOST_ROWS
 from tabkiln.model.model import Prediction
-from tabkiln.model.target import Target
+from tabkiln.model.target import Target, limit_answers
 from tabkiln.online.forecasts import foresee
 from tabkiln.online.model import OnlineModel
 from tabkiln.settings import Settings
@@ -200,6 +200,7 @@ class Predictor:
 
     def _alone(self, head: Head, model: Served, read: Read, pause: Callable[[], None]) -> Answer:
         question = read(model.encoder.names)
+        limit_answers(model.target, question.table.rows)
         if question.remember:
             return self._remember(head, model, question)
         blended, warnings = answers.blend(model, question.table, pause)

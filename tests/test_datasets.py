@@ -146,6 +146,11 @@ def test_text_is_decoded_even_if_it_shows_its_encoding_late(api, encoding, word)
         ("0,1,y\n5,6,a\n7,8,b\n", {}, {"0": 5, "1": 6, "y": "a"}),
         ("a,b\nc,d\n", {"header_row": 0}, {"column_1": "a", "column_2": "b"}),
         ("x\n1,5\n2,5\n3\n", {}, {"x": 1.5}),
+        (
+            "1,,,\n2,3,4,5\n6,7,8,9\n",
+            {},
+            {"column_1": 1} | dict.fromkeys(f"column_{n}" for n in "234"),
+        ),
         ("10,20\n1,2\n", {"header_row": 1}, {"10": 1, "20": 2}),
         ("a,b\nkg,m\n1,2\n3,4\n", {"first_row": 3}, {"a": 1, "b": 2}),
         ("a,b\nkg,m\n1,2\n3,4\n", {"header_row": 2}, {"kg": 1, "m": 2}),

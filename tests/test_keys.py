@@ -6,7 +6,7 @@ from websockets.sync.client import connect
 
 from tabkiln.sandbox import Api
 
-from .deployments import Deployment
+from .deployments import Deployment, eventually
 from .tables import assert_refused, blank, sides
 
 ROWS = {"rows": sides(1).to_dicts()}
@@ -54,6 +54,20 @@ def test_a_websocket_is_held_to_its_keys_scope_and_ends_with_it(cluster):
         cluster.api.delete(f"/v1/keys/{key['id']}")
         with pytest.raises(ConnectionClosed):
             ask("predict")
+
+
+def test_a_stream_whose_key_is_revoked_ends_with_an_error(cluster):
+    key, name = make(cluster.api, "write").json(), blank(cluster.api)
+
+    def lines():
+        yield sides(3).write_ndjson().encode()
+        eventually(lambda: cluster.api.call("GET", f"/v1/models/{name}")["step"] == 3)
+        cluster.api.delete(f"/v1/keys/{key['id']}")
+        yield sides(3).write_ndjson().encode()
+
+    with Api(cluster.api.base_url.port, key["key"]) as holder:
+        last = holder.flow(name, lines())[-1]
+    assert (last["step"], "key" in last["error"]) == (3, True)
 
 
 def test_the_first_key_closes_an_open_server_and_is_stored_only_as_a_hash(tmp_path):

@@ -47,6 +47,13 @@ def test_a_small_body_that_stands_for_a_huge_table_is_refused(api):
     assert deep.is_client_error
 
 
+def test_a_request_for_too_many_probabilities_is_refused(api):
+    name = blank(api, classes=list(range(1000)))
+    body = {"rows": sides(10_001).with_columns(y=1).to_dicts()}
+    for route in ("predict", "updates"):
+        assert_refused(api.post(f"/v1/models/{name}/{route}", json=body), 413, "10,000 rows")
+
+
 def test_overload_is_refused_with_a_time_to_retry_and_passes(tmp_path):
     limits = {"max_queued_jobs": 2, "max_open_streams": 2, "max_request_bytes": 200_000}
     with Deployment(tmp_path, **limits) as deployment, ExitStack() as held:

@@ -10,12 +10,14 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from tabkiln.errors import BadRowError, InvalidInputError, listed, quoted
+from tabkiln.errors import BadRowError, InvalidInputError, TooLargeError, listed, quoted
 from tabkiln.specs import MAX_CLASSES, Label, TargetTransform
 from tabkiln.tables import values
 from tabkiln.tables.columns import Column, count_levels
 from tabkiln.tables.levels import UNKNOWN, LevelIndex
 from tabkiln.tables.table import Floats, Table
+
+_MOST_ANSWERS = 10_000_000
 
 
 class Classes(BaseModel, frozen=True):
@@ -148,3 +150,11 @@ class Quantity(BaseModel, frozen=True):
 
 
 Target = Classes | Quantity
+
+
+def limit_answers(target: Target, rows: int) -> None:
+    """For rows whose probabilities must all be in memory at once."""
+    if rows > (most := _MOST_ANSWERS // target.outputs):
+        raise TooLargeError(
+            f"With {target.outputs:,} classes, the limit is {most:,} rows at a time."
+        )

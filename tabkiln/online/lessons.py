@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tabkiln.errors import BadRowError, quoted
 from tabkiln.model import stored
-from tabkiln.model.target import Classes, Quantity
+from tabkiln.model.target import Classes, Quantity, limit_answers
 from tabkiln.online.model import OnlineModel, Rows
 from tabkiln.specs import MAX_CLASSES, Label
 from tabkiln.tables.encoding import Encoded, Encoder
@@ -51,6 +51,7 @@ class Lesson:
     ) -> Self:
         """Refuses the whole table if it refuses any row."""
         target = model.target
+        limit_answers(target, table.rows)
         table = table.aligned([*model.encoder.names, target.name])
         table.require([target.name])
         classes: list[Label] = []

@@ -21,7 +21,6 @@ from tabkiln.reading.source import Cells, Source
 _SEPARATORS = "\t;|,"
 _HEAD_BYTES, _HEAD_ROWS = 1 << 20, 60
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*(?=[\r\n])')
-
 _DECIMAL_COMMA = re.compile(r"\s*([+-]?[0-9.]+(,[0-9]+)?)?\s*")
 
 csv.field_size_limit(_HEAD_BYTES)
@@ -77,23 +76,20 @@ def _likeliest_separator(lines: list[str]) -> str:
     is_one_name = bool(lines) and not any(separator in lines[0] for separator in _SEPARATORS)
     if is_one_name and all(map(_DECIMAL_COMMA.fullmatch, lines[1:_HEAD_ROWS])):
         return ";"  # there is one column, and its commas are in numbers
+    scores = {separator: _evenness(lines, separator) for separator in _SEPARATORS}
+    return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
 
-    def evenness(separator: str) -> int:
-        """How many rows it cuts into the same number of cells, if that is most of them."""
-        if not any(separator in line for line in lines[:_HEAD_ROWS]):
-            return 0
-        widths = [
-            len(row.cells) for row in islice(_rows(lines, separator), _HEAD_ROWS) if row.filled
-        ]
-        usual = Counter(width for width in widths if width > 1).most_common(1) or [(0, 0)]
-        # A header that has none of it means that it is only part of the cells.
-        return (
-            usual[0][1] * (widths[0] > 1 or usual[0][1] > widths.count(1)) + (widths[0] > 1)
-            if widths
-            else 0
-        )
 
-    return max(_SEPARATORS, key=lambda separator: evenness(separator) or (separator == ",") / 2)
+def _evenness(lines: list[str], separator: str) -> int:
+    """How many of the first rows it cuts into the same number of cells."""
+    if not any(separator in line for line in lines[:_HEAD_ROWS]):
+        return 0
+    widths = [len(row.cells) for row in islice(_rows(lines, separator), _HEAD_ROWS) if row.filled]
+    alike = max(Counter(width for width in widths if width > 1).values(), default=0)
+    if alike and widths[0] > 1:
+        return alike + 1
+    # The first row is then a title, unless the separator is only a part of some cells.
+    return alike if alike > widths.count(1) else 0
 
 
 def _header(row: Row | None, data: list[Row]) -> list[str | None]:

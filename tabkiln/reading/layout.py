@@ -35,25 +35,25 @@ def find(rows: Sequence[Row], options: ReadOptions, expected: Collection[str]) -
     if not (filled := [row for row in rows if row.filled]):
         raise InvalidInputError("The file is empty.")
     warnings = []
-    if options.header_row is not None:
-        header = next((row for row in filled if row.number == options.header_row), None)
-        if options.header_row and header is None:
-            raise InvalidInputError(f"header_row: row {options.header_row} is empty.")
-    else:
+    if options.header_row is None:
         header = _with_names(filled, expected) or _guess(filled, options.first_row is None)
+        start = header or _first_of_data(filled)
         if header is None:
             warnings.append(
                 "The first row looks like data, so the columns are named column_1, column_2 and so "
                 "on. If it is the header, set header_row."
             )
-        start = header or _fullest(filled[:_MOST_ABOVE], at_least=0.5)
-        if above := filled.index(start):
-            warnings.append(f"Skipped {above} rows above row {start.number}, as a title.")
-    if header is None:
-        first = (
-            filled[0] if options.header_row == 0 else _fullest(filled[:_MOST_ABOVE], at_least=0.5)
+        if start is not filled[0]:
+            warnings.append(f"Skipped what stands above row {start.number}, as a title.")
+    else:
+        header, start = (
+            next((row for row in filled if row.number == options.header_row), None),
+            filled[0],
         )
-        return Layout(None, options.first_row or first.number, warnings)
+        if options.header_row and header is None:
+            raise InvalidInputError(f"header_row: row {options.header_row} is empty.")
+    if header is None:
+        return Layout(None, options.first_row or start.number, warnings)
     after = next((row.number for row in rows if row.number > header.number), None)
     if after is None:
         raise InvalidInputError("The file has a header but no rows.")
@@ -92,6 +92,12 @@ def _guess(rows: Sequence[Row], refuses_units: bool) -> Row | None:
             "If it is the real header, set header_row."
         )
     return header
+
+
+def _first_of_data(rows: Sequence[Row]) -> Row:
+    """A row with many gaps is still no title, if it has a numeral in it."""
+    full = _fullest(rows[:_MOST_ABOVE], at_least=0.5)
+    return next(row for row in rows if row is full or any(map(_is_numeral, row.cells)))
 
 
 def _fullest(rows: Sequence[Row], at_least: float) -> Row:
