@@ -213,9 +213,11 @@ def test_labels_tell_concept_shift_from_the_other_kinds(api, model):
     assert (result["verdict"], result["version"]) == ("concept", None)
 
 
-def test_label_shift_with_a_move_of_its_own_is_mixed(api, model):
-    result = shift(api, model, people(3000, 1, yes=0.85).with_columns(pl.col("z") + 0.7))
-    assert (result["verdict"], result["correction"]["kind"]) == ("mixed", "label")
+def test_label_shift_with_a_move_of_its_own_is_mixed_and_corrected_only_if_labels_agree(api, model):
+    new = people(3000, 1, yes=0.85).with_columns(pl.col("z") + 0.7)
+    guessed, known = shift(api, model, new), shift(api, model, new, labelled=True)
+    assert (guessed["verdict"], guessed["version"]) == ("mixed", None)
+    assert (known["verdict"], known["correction"]["kind"]) == ("mixed", "label")
 
 
 def test_later_dates_rare_new_levels_and_repeated_rows_are_no_shift(api):

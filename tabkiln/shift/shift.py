@@ -238,9 +238,8 @@ class _Job:
     ) -> Corrected | None:
         spec, trained, old = self.spec, self.trained, evidence.sides.old
         is_forced = spec.wanted != "auto"
-        is_due = finding.is_correctable or (
-            class_weights is not None and trained.model.is_label_corrected
-        )
+        is_undoing = finding.verdict == "none" and class_weights is not None
+        is_due = finding.is_correctable or (is_undoing and trained.model.is_label_corrected)
         if is_forced:
             is_due |= spec.class_shares is not None or finding.verdict in ("concept", "mixed")
         if spec.correction == "none" or finding.verdict == "no_overlap" or not is_due:

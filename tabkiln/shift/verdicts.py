@@ -140,7 +140,8 @@ class Evidence:
         if _fit(old + by_bin[bins.old], new + by_bin[bins.new]) - luck < self._classifier_fit:
             return None
         reason = f"The classes have new shares, and {quoted(column.input.name)} has moved too."
-        return Finding("mixed", reason, both, weights, is_correctable=True)
+        # A shift in several inputs can look just the same, and then correcting would do harm.
+        return Finding("mixed", reason, both, weights)
 
     def _with_labels(self, unlabelled: Finding) -> Finding:
         """Each explanation also says how well the model should do, and labels can refute it."""
@@ -148,7 +149,7 @@ class Evidence:
         covariate = self._covariate_finding() if has_moved else None
         for finding in (unlabelled, covariate, self.classes and self._label_finding(self.classes)):
             if finding and not self._is_refuted(finding):
-                return finding
+                return replace(finding, is_correctable=finding.verdict != "none")
         changed = f"The same inputs now go with other values of {quoted(self.target.name)}."
         if covariate:
             reason = f"{changed} The inputs have moved too. {_REMEDY}"
