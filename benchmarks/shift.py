@@ -269,7 +269,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--nannyml", help="a Python with nannyml and statsmodels")
     parser.add_argument("--repeats", type=int, default=3, help="of each shift at 500 rows")
-    parser.add_argument("--seed", type=int, default=7)
+    parser.add_argument("--seed", type=int, default=11)
     given = parser.parse_args()
     with TemporaryDirectory() as scratch, temporary_server(home=scratch) as server:
         warm_up(server)
