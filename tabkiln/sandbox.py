@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -108,10 +109,15 @@ def running(*arguments: str, **options: Any) -> Iterator["subprocess.Popen[bytes
 
 @contextmanager
 def temporary_server(*arguments: str, home: str | None = None) -> Iterator[Api]:
+    """Its log has a line for each request, and is shown only if something goes wrong."""
     port = free_port()
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, (path := Path(folder, "log")).open("w") as log:
         environment = clean_environment({"TABKILN_HOME": home or folder})
         command = ("serve", f"--port={port}", *arguments)
-        with running(*command, env=environment) as server, Api(port) as api:
-            api.wait_until_ready(server)
-            yield api
+        with running(*command, env=environment, stdout=log, stderr=log) as server, Api(port) as api:
+            try:
+                api.wait_until_ready(server)
+                yield api
+            except Exception:
+                print(path.read_text()[-10_000:], file=sys.stderr)
+                raise
