@@ -42,9 +42,14 @@ class Services:
         self.sweeper = Sweeper(settings, self.database, self.files, self.catalog, self.sampler)
 
 
-async def _services(request: HTTPConnection) -> Services:
-    services: Services = request.state.services
+def services_of(request: HTTPConnection) -> Services:
+    services: Services = request.scope["state"]["services"]
     return services
+
+
+async def _services(request: HTTPConnection) -> Services:
+    """FastAPI would send a dependency that is not async to a thread."""
+    return services_of(request)
 
 
 Shared = Annotated[Services, Depends(_services)]

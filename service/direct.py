@@ -6,8 +6,6 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 
-from .context import Services
-
 
 class DirectRoute(APIRoute):
     """FastAPI's solving of parameters takes as long as a prediction. Here it only documents them.
@@ -21,8 +19,3 @@ class DirectRoute(APIRoute):
             return response
 
         return handle
-
-
-def services_of(request: Request) -> Services:
-    services: Services = request.scope["state"]["services"]
-    return services

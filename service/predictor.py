@@ -25,7 +25,6 @@ from tabkiln.live.updates import MOST_ROWS
 from tabkiln.model.model import Prediction
 from tabkiln.model.target import Target, limit_answers
 from tabkiln.online.forecasts import foresee
-from tabkiln.online.model import OnlineModel
 from tabkiln.settings import Settings
 from tabkiln.specs import Label
 from tabkiln.storage import references, remembered, replies
@@ -213,9 +212,7 @@ class Predictor:
     ) -> Answer:
         self._sampler.offer(head.key.name, question.table, model.encoder)
         prediction.warnings[:0] = question.warnings
-        return Answer(
-            head.key, model.step if isinstance(model, OnlineModel) else 0, model.target, prediction
-        )
+        return Answer(head.key, model.step, model.target, prediction)
 
     def _remember(self, head: Head, model: Served, question: Question) -> Answer:
         table = question.table.aligned(model.encoder.names)

@@ -8,7 +8,6 @@ import polars as pl
 from tabkiln.live import answers, evaluation
 from tabkiln.live.catalog import trained_parent
 from tabkiln.model import export as exporting
-from tabkiln.online.model import OnlineModel
 from tabkiln.specs import EvaluateSpec, PredictSpec
 from tabkiln.storage.references import Head
 from tabkiln.tables.encoding import Remarks
@@ -68,8 +67,8 @@ def export(workshop: Workshop, attempt: Attempt) -> None:
 
 
 def _succeed(attempt: Attempt, head: Head, model: answers.Served, facts: dict[str, Any]) -> None:
-    step = model.step if isinstance(model, OnlineModel) else 0
     with attempt.transaction() as connection:
         attempt.lease.succeed(
-            connection, {"model": head.key.name, "version": head.key.version, "step": step} | facts
+            connection,
+            {"model": head.key.name, "version": head.key.version, "step": model.step} | facts,
         )

@@ -11,7 +11,8 @@ from tabkiln.reading.options import ReadOptions
 from tabkiln.tables.table import RecordTable
 
 from .. import problems
-from ..direct import DirectRoute, services_of
+from ..context import services_of
+from ..direct import DirectRoute
 from ..predictor import Answer, Question
 from .predictions import file_question, json_response, version_headers
 

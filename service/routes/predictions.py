@@ -20,8 +20,8 @@ from tabkiln.tables.table import RecordTable
 from tabkiln.tables.writing import csv_chunks
 
 from .. import problems
-from ..context import Services
-from ..direct import DirectRoute, services_of
+from ..context import Services, services_of
+from ..direct import DirectRoute
 from ..predictor import Answer, Question
 from ..uploads import FILE_BODIES, whole_body
 

@@ -12,7 +12,8 @@ from tabkiln.reading import records
 from tabkiln.storage import registry
 
 from .. import problems, tensors
-from ..direct import DirectRoute, services_of
+from ..context import services_of
+from ..direct import DirectRoute
 from ..predictor import Answer, Question
 from . import health
 from .predictions import json_response

@@ -73,6 +73,11 @@ class Model:
         return sum(len(network.weights) * network.architecture.work for network in self.networks)
 
     @property
+    def step(self) -> int:
+        """Only an online model takes updates, so this one stays at the step it began with."""
+        return 0
+
+    @property
     def is_label_corrected(self) -> bool:
         return bool(self.readout.shift_factors or self.brief.learned_shift)
 
