@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from tabkiln.errors import InvalidInputError, NotFoundError, listed
 from tabkiln.model.target import Classes
+from tabkiln.resources import Job, Summary
 from tabkiln.shift.shares import given_shares
 from tabkiln.specs import (
     EvaluateSpec,
@@ -18,9 +19,7 @@ from tabkiln.specs import (
     TrainSpec,
 )
 from tabkiln.storage import datasets, jobs, references, registry, validations, watches
-from tabkiln.storage.jobs import Job
 from tabkiln.storage.references import Head
-from tabkiln.storage.registry import Summary
 from tabkiln.tables.table import matches
 from tabkiln.training.problem import pose
 

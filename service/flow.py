@@ -8,7 +8,8 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic_core import from_json
 
 from tabkiln.errors import BadRowError, InvalidInputError
-from tabkiln.live.updates import Receipt, Update
+from tabkiln.live.updates import Update
+from tabkiln.resources import Receipt
 from tabkiln.storage.replies import KeyReusedError
 from tabkiln.tables.table import Record
 

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from tabkiln.errors import ConflictError, InvalidInputError
-from tabkiln.live.updates import Receipt
+from tabkiln.resources import Receipt
 
 from . import problems
 from .flow import LONGEST_LINE, Flow

@@ -8,7 +8,8 @@ from fastapi.concurrency import run_in_threadpool
 
 from tabkiln.live.catalog import Catalog
 from tabkiln.live.sitting import teach
-from tabkiln.live.updates import MOST_ROWS, Receipt, Update
+from tabkiln.live.updates import MOST_ROWS, Update
+from tabkiln.resources import Receipt
 from tabkiln.storage.database import Database
 
 from .foreground import Foreground

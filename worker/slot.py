@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from tabkiln.errors import NotFoundError, TabkilnError, is_disk_full
 from tabkiln.model.layers import use_one_thread_a_call
+from tabkiln.resources import Failure
 from tabkiln.settings import Settings
 from tabkiln.storage import jobs, leases
 from tabkiln.storage.database import UNAVAILABLE, Database
 from tabkiln.storage.files import FileStore
-from tabkiln.storage.jobs import Failure
 from tabkiln.storage.leases import Lease, LeaseLostError
 from tabkiln.training.hardware import Hardware
 from tabkiln.training.lanes import LaneKilledError

@@ -10,9 +10,9 @@ from tabkiln.live.catalog import Catalog
 from tabkiln.model import stored
 from tabkiln.model.model import Model
 from tabkiln.model.validation import Validation
+from tabkiln.resources import Dataset
 from tabkiln.storage import datasets, references, registry, validations
 from tabkiln.storage.database import Database
-from tabkiln.storage.datasets import Dataset
 from tabkiln.storage.files import FileStore
 from tabkiln.storage.leases import Lease
 from tabkiln.storage.references import Head
@@ -53,7 +53,7 @@ class Workshop:
         """Add the job's version, in the transaction that will record its success."""
         spec = lease.spec
         origin = {"dataset": dataset.id, "data_hash": dataset.sha256, "seed": spec.get("seed", 0)}
-        summary = registry.Summary.of(
+        summary = registry.summarise(
             model.encoder, model.target, **facts, **origin, kind=spec["kind"], spec=spec
         )
         packed, promote = stored.dump(model), spec.get("promote", False)

@@ -9,9 +9,8 @@ from tabkiln.errors import ConflictError
 from tabkiln.reading import files
 from tabkiln.reading.options import ReadOptions
 from tabkiln.reading.source import Source
+from tabkiln.resources import Dataset, NewDataset, Page
 from tabkiln.storage import datasets
-from tabkiln.storage.datasets import Dataset, NewDataset
-from tabkiln.storage.pages import Page
 from tabkiln.tables.columns import describe, understood_rows
 from tabkiln.tables.table import FrameTable
 

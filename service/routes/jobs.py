@@ -11,10 +11,9 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy import Connection
 
 from tabkiln.errors import BusyError, ConflictError, InvalidInputError, NotFoundError
+from tabkiln.resources import Job, Page
 from tabkiln.specs import JobSpec
 from tabkiln.storage import jobs
-from tabkiln.storage.jobs import Job
-from tabkiln.storage.pages import Page
 from tabkiln.tables.writing import csv_chunks
 from tabkiln.training.report import TrialReport
 

@@ -3,10 +3,9 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from tabkiln.errors import ConflictError
+from tabkiln.resources import Key, NewKey, Page, Scope
 from tabkiln.specs import Spec
 from tabkiln.storage import keys
-from tabkiln.storage.keys import Key, NewKey, Scope
-from tabkiln.storage.pages import Page
 
 from ..context import Cursor, Idempotent, Limit, Services, Shared
 

@@ -1,13 +1,12 @@
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, Field
+from pydantic import Field
 from sqlalchemy import Connection
 
 from tabkiln.live import versions
+from tabkiln.resources import Alias, Page, Version
 from tabkiln.specs import NAME_PATTERN, BlankModel, Spec
 from tabkiln.storage import aliasing, references, registry
-from tabkiln.storage.pages import Page
 from tabkiln.storage.references import VersionKey
-from tabkiln.storage.registry import Version
 
 from ..context import Cursor, Idempotent, Limit, Shared
 
@@ -22,13 +21,6 @@ class AliasTarget(Spec):
 class Rollback(Spec):
     alias: str = Field(references.PRODUCTION, pattern=NAME_PATTERN)
     frozen: bool | None = Field(None, description="By default, if it leaves an online version.")
-
-
-class Alias(BaseModel):
-    model: str
-    alias: str
-    version: int
-    frozen: bool
 
 
 @router.post("", status_code=201)

@@ -6,23 +6,13 @@ from sqlalchemy import Connection
 
 from tabkiln.live import versions
 from tabkiln.live.replica import Replica
-from tabkiln.online.scores import Point, Scores
+from tabkiln.resources import Page, RunningScores, Snapshot, Version
 from tabkiln.specs import Spec
 from tabkiln.storage import log, references, registry, scoreboards
-from tabkiln.storage.log import Snapshot
-from tabkiln.storage.pages import Page
-from tabkiln.storage.registry import Version
 
 from ..context import Idempotent, Shared
 
 router = APIRouter(prefix="/v1/models", tags=["online learning"])
-
-
-class RunningScores(Scores):
-    model: str
-    version: int
-    step: int
-    history: list[Point]
 
 
 class Restore(Spec):

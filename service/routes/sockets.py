@@ -5,7 +5,7 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, Field
 
 from tabkiln.reading import records
-from tabkiln.storage.keys import Scope
+from tabkiln.resources import Scope
 from tabkiln.storage.replies import Claim
 from tabkiln.tables.table import RecordTable
 

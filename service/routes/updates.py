@@ -6,8 +6,9 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field, model_validator
 
 from tabkiln.errors import InvalidInputError
-from tabkiln.live.updates import MOST_ROWS, Receipt, Update
+from tabkiln.live.updates import MOST_ROWS, Update
 from tabkiln.reading import records
+from tabkiln.resources import Receipt
 from tabkiln.specs import LateLabel
 from tabkiln.storage.replies import Claim
 

@@ -1,8 +1,8 @@
 from fastapi import APIRouter
 
+from tabkiln.resources import Watch
 from tabkiln.specs import WatchSpec
 from tabkiln.storage import references, watches
-from tabkiln.storage.watches import Watch
 
 from ..admission import require_training_rows
 from ..context import Shared

@@ -5,59 +5,22 @@ from dataclasses import replace
 from itertools import compress
 
 import numpy as np
-from pydantic import BaseModel, Field
 
 from tabkiln.errors import InvalidInputError, listed, quoted
 from tabkiln.live.answers import Served, encoded_slices
 from tabkiln.model.model import Model
 from tabkiln.model.target import Classes
-from tabkiln.specs import Label, MetricName
+from tabkiln.resources import CalibrationPoint, Evaluation, Importance, Residuals
+from tabkiln.specs import MetricName
 from tabkiln.tables.encoding import Encoded, Encoder, Remarks
 from tabkiln.tables.table import Floats, Table
 from tabkiln.training.examples import Rows
 from tabkiln.training.metrics import METRIC_TASKS, USUAL_METRICS, Metric, scores_by
-from tabkiln.training.report import Number
 
 _BINS = 10
 _IMPORTANCE_ROWS, _IMPORTANCE_CELLS, _SHUFFLES = 5000, 1_000_000, 3
 _POINTS = 500
 _COVERAGES = (0.5, 0.8, 0.9, 0.95)
-
-
-class Importance(BaseModel):
-    name: str
-    importance: Number = Field(description="How much worse `metric` gets with the column shuffled.")
-    std: Number
-
-
-class CalibrationPoint(BaseModel):
-    """A stated probability, or an interval's level, and how often it came true."""
-
-    expected: float
-    observed: float
-    rows: int
-
-
-class Residuals(BaseModel):
-    """Of the actual less the predicted."""
-
-    mean: Number
-    std: Number
-    quantiles: dict[str, Number]
-    predicted: list[Number] = Field(description="A sample, to plot against `actual`.")
-    actual: list[Number]
-
-
-class Evaluation(BaseModel):
-    rows: int
-    metric: MetricName
-    metrics: dict[MetricName, Number]
-    classes: list[Label] | None = None
-    confusion_matrix: list[list[int]] | None = Field(None, description="[actual][predicted]")
-    residuals: Residuals | None = None
-    calibration: list[CalibrationPoint]
-    importance: list[Importance]
-    warnings: list[str]
 
 
 def evaluate(

@@ -17,7 +17,7 @@ from tabkiln.errors import BadRowError, ConflictError, TabkilnError, quoted
 from tabkiln.live import notes, versions
 from tabkiln.live.catalog import Catalog
 from tabkiln.live.replica import Pupil, Replica
-from tabkiln.live.updates import Receipt, Update
+from tabkiln.live.updates import Update
 from tabkiln.model.stored import Stored
 from tabkiln.model.target import Classes
 from tabkiln.online import snapshots
@@ -25,6 +25,7 @@ from tabkiln.online.forecasts import Forecast
 from tabkiln.online.learner import BLOCK_ROWS, Learner
 from tabkiln.online.lessons import Lesson
 from tabkiln.online.scores import Period, Scoreboard
+from tabkiln.resources import Receipt
 from tabkiln.storage import (
     log,
     references,

@@ -12,7 +12,6 @@ from tabkiln.online.model import OnlineModel
 from tabkiln.specs import BlankModel
 from tabkiln.storage import aliasing, log, references, registry, validations
 from tabkiln.storage.references import Head, VersionKey
-from tabkiln.storage.registry import Summary
 from tabkiln.tables.encoding import Encoder
 
 
@@ -27,7 +26,7 @@ def create(connection: Connection, spec: BlankModel) -> VersionKey:
             )
         target = Classes(name=spec.target, labels=spec.classes)
     learner = Learner.start(Encoder.unfitted(spec.features), target)
-    summary = Summary.of(learner.model.encoder, target, kind="online")
+    summary = registry.summarise(learner.model.encoder, target, kind="online")
     key = registry.register(connection, spec.name, summary, None)
     # Checked after the version is added, which is what makes rivals for the name take turns.
     if references.resolve(connection, spec.name).key != key:
@@ -40,7 +39,9 @@ def branch(
     connection: Connection, head: Head, model: OnlineModel, snapshot: Stored, step: int
 ) -> VersionKey:
     """Add an online version that goes on from the head's, and move the head's alias to it."""
-    summary = Summary.of(model.encoder, model.target, kind="online", parent=head.key.version)
+    summary = registry.summarise(
+        model.encoder, model.target, kind="online", parent=head.key.version
+    )
     trained = registry.fetch(connection, head.key)
     key = registry.register(connection, head.key.name, summary, trained, step=step)
     validations.inherit(connection, head.key, key)

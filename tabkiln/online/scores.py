@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Self
 
 import numpy as np
@@ -10,25 +9,11 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
 from tabkiln.online.forecasts import FORECASTERS
+from tabkiln.online.report import Metrics, Scores
 from tabkiln.specs import Task
 from tabkiln.tables.table import Floats
 
 PERIOD_ROWS = 200
-Metrics = dict[str, float | None]
-
-
-class Scores(BaseModel):
-    rows: int = Field(description="That were scored.")
-    metrics: Metrics
-    baselines: dict[str, Metrics] = Field(description="The frozen `parent` and the `last_label`.")
-    alarms: int = Field(description="Of drift.")
-
-
-class Point(Scores):
-    """The scores of one stretch of the stream, with the step and the time at its end."""
-
-    step: int
-    at: datetime
 
 
 class Sums(BaseModel):

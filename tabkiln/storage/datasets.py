@@ -1,31 +1,14 @@
 """What is known of each dataset. Its cells are in the file store."""
 
-from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel
 from sqlalchemy import Connection, Text, cast, delete, insert, select
 
 from tabkiln.errors import ConflictError, NotFoundError, quoted
-from tabkiln.reading.options import Reading
+from tabkiln.resources import Dataset, NewDataset, Page
 from tabkiln.storage.database import Now
-from tabkiln.storage.pages import Page, newest_first
+from tabkiln.storage.pages import newest_first
 from tabkiln.storage.schema import UNFINISHED, aliases, datasets, jobs, validations, watches
-from tabkiln.tables.columns import Column
-
-
-class NewDataset(BaseModel):
-    id: str
-    name: str
-    reading: Reading
-    sha256: str
-    rows: int
-    columns: list[Column]
-    warnings: list[str]
-
-
-class Dataset(NewDataset):
-    created_at: datetime
 
 
 def add(connection: Connection, dataset: NewDataset) -> Dataset:

@@ -1,44 +1,17 @@
 """Jobs as users see them: submitted, watched and cancelled. Workers go through `leases`."""
 
-from datetime import datetime
-from typing import Any, Literal
 from uuid import uuid4
 
-from pydantic import BaseModel
 from sqlalchemy import Connection, func, insert, select, update
 
 from tabkiln.errors import ConflictError, NotFoundError, quoted
+from tabkiln.resources import Job, Page
 from tabkiln.specs import JobSpec
 from tabkiln.storage.database import Now
-from tabkiln.storage.pages import Page, newest_first, paged
+from tabkiln.storage.pages import newest_first, paged
 from tabkiln.storage.references import VersionKey
 from tabkiln.storage.schema import UNFINISHED, jobs, trials
 from tabkiln.training.report import TrialReport
-
-Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-
-
-class Failure(BaseModel):
-    code: str
-    detail: str
-
-
-class Job(BaseModel):
-    id: str
-    kind: str
-    status: Status
-    progress: float
-    attempt: int
-    spec: dict[str, Any]
-    result: dict[str, Any] | None
-    error: Failure | None
-    created_at: datetime
-    started_at: datetime | None
-    finished_at: datetime | None
-
-    @property
-    def has_ended(self) -> bool:
-        return self.status not in UNFINISHED
 
 
 def submit(connection: Connection, spec: JobSpec, model: VersionKey | None = None) -> Job:

@@ -2,36 +2,23 @@
 
 import hashlib
 import secrets
-from datetime import datetime
-from typing import Literal, get_args
+from typing import get_args
 from uuid import uuid4
 
-from pydantic import BaseModel, Field
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from tabkiln.errors import NotFoundError, quoted
+from tabkiln.resources import Key, Page
+from tabkiln.resources import Scope as Scope
 from tabkiln.storage.database import Now
 from tabkiln.storage.glance import Glance
-from tabkiln.storage.pages import Page, newest_first
+from tabkiln.storage.pages import newest_first
 from tabkiln.storage.schema import keys
 
-Scope = Literal["predict", "write", "admin"]
 SCOPES: tuple[Scope, ...] = get_args(Scope)  # each includes those before it
 
 _SCOPE = select(keys.c.scope).where(keys.c.hash == bindparam("hash"), keys.c.revoked_at.is_(None))
 _ANY = select(keys.c.id).limit(1)
-
-
-class Key(BaseModel):
-    id: str
-    name: str
-    scope: Scope
-    created_at: datetime
-    revoked_at: datetime | None
-
-
-class NewKey(Key):
-    key: str | None = Field(None, description="Shown once, and not to a repeat of the request.")
 
 
 def make(connection: Connection, name: str, scope: Scope) -> tuple[Key, str]:

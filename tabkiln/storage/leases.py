@@ -10,8 +10,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, exists, select, update
 
+from tabkiln.resources import Failure
 from tabkiln.storage.database import Now, upsert
-from tabkiln.storage.jobs import Failure
 from tabkiln.storage.schema import jobs, trials
 from tabkiln.training.report import TrialReport
 

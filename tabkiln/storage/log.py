@@ -1,14 +1,13 @@
 """An online version's log of lessons, and the snapshots that the log is trimmed behind."""
 
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 
-from pydantic import BaseModel
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from tabkiln.errors import NotFoundError, listed
 from tabkiln.model.stored import Stored
 from tabkiln.online.snapshots import to_drop
+from tabkiln.resources import Snapshot
 from tabkiln.storage.database import Now
 from tabkiln.storage.references import VersionKey
 from tabkiln.storage.schema import STORED, heads, lessons, snapshots
@@ -21,11 +20,6 @@ _AFTER = (
     .where(lessons.c.step >= bindparam("step"))
     .order_by(lessons.c.step)
 )
-
-
-class Snapshot(BaseModel, from_attributes=True):
-    step: int
-    created_at: datetime
 
 
 def append(connection: Connection, key: VersionKey, by_step: Mapping[int, Stored]) -> None:

@@ -1,17 +1,13 @@
 """Lists that are read a page at a time."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from sqlalchemy import Connection, Table, select
 
-Item = TypeVar("Item")
+from tabkiln.resources import Item, Page
+
 Record = TypeVar("Record", bound=BaseModel)
-
-
-class Page(BaseModel, Generic[Item]):
-    items: list[Item]
-    next: str | None
 
 
 def paged(items: list[Item], cursors: list[Any], limit: int) -> Page[Item]:

@@ -1,9 +1,7 @@
 """Models' numbered versions: what each is, and where it came from."""
 
-from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, Field
 from sqlalchemy import (
     Connection,
     delete,
@@ -14,10 +12,11 @@ from sqlalchemy import (
 from tabkiln.errors import ConflictError, listed
 from tabkiln.model.stored import Stored
 from tabkiln.model.target import Classes, Target
-from tabkiln.specs import ColumnType, Label, Task
+from tabkiln.resources import InputColumn, Page, Summary, Version
+from tabkiln.specs import Label
 from tabkiln.storage import aliasing
 from tabkiln.storage.database import Now, upsert
-from tabkiln.storage.pages import Page, paged
+from tabkiln.storage.pages import paged
 from tabkiln.storage.references import LATEST, PRODUCTION, Head, VersionKey, lock, name_in, resolve
 from tabkiln.storage.schema import (
     STORED,
@@ -32,45 +31,15 @@ from tabkiln.storage.schema import (
     versions,
     watches,
 )
-from tabkiln.storage.watches import Checked, latest
+from tabkiln.storage.watches import latest
 from tabkiln.tables.encoding import Encoder
 
 
-class InputColumn(BaseModel):
-    name: str
-    type: ColumnType
-
-
-class Summary(BaseModel, extra="allow"):
-    """What a version is and where it came from. One that a job made has the job's report too."""
-
-    kind: Literal["train", "finetune", "shift", "online"]
-    parent: int | None = Field(None, description="The version that this one went on from.")
-    task: Task
-    target: str
-    classes: list[Label] | None
-    inputs: list[InputColumn]
-
-    @classmethod
-    def of(cls, encoder: Encoder, target: Target, /, **more: Any) -> "Summary":
-        inputs = [InputColumn(name=column.name, type=column.type) for column in encoder.inputs]
-        classes = target.labels if isinstance(target, Classes) else None
-        known = {"task": target.task, "target": target.name, "classes": classes, "inputs": inputs}
-        return cls.model_validate(more | known)
-
-
-class Version(Summary):
-    name: str
-    version: int
-    step: int = Field(description="The rows that it has learned online.")
-    job: str | None
-    checksum: str | None = Field(description="Of the trained model, or of an online one's parent.")
-    created_at: datetime
-    versions: list[int]
-    aliases: dict[str, int]
-    frozen: list[str] = Field(description="The aliases that refuse updates.")
-    lineage: list[int] = Field(description="Its parent, and that one's, while they still exist.")
-    shift: Checked | None = Field(description="The latest shift job's verdict on this model.")
+def summarise(encoder: Encoder, target: Target, /, **more: Any) -> Summary:
+    inputs = [InputColumn(name=column.name, type=column.type) for column in encoder.inputs]
+    classes = target.labels if isinstance(target, Classes) else None
+    known = {"task": target.task, "target": target.name, "classes": classes, "inputs": inputs}
+    return Summary.model_validate(more | known)
 
 
 def register(

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from tabkiln.online.scores import Period, Point, Scoreboard, Sums
+from tabkiln.online.report import Point
+from tabkiln.online.scores import Period, Scoreboard, Sums
 from tabkiln.specs import Task
 from tabkiln.storage.database import Now
 from tabkiln.storage.references import VersionKey

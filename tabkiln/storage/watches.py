@@ -1,29 +1,14 @@
 """Watched models: the sample of the rows that each serves, and the latest verdict on any model."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
-from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from tabkiln.errors import NotFoundError, quoted
-from tabkiln.shift.report import Verdict
+from tabkiln.resources import Checked, Watch
 from tabkiln.specs import WatchSpec
 from tabkiln.storage.database import Now, upsert
 from tabkiln.storage.schema import UNFINISHED, jobs, samples, verdicts, watches
-
-
-class Watch(WatchSpec):
-    model: str
-    sampled_rows: int
-
-
-class Checked(BaseModel, from_attributes=True):
-    verdict: Verdict
-    reason: str
-    version: int
-    job: str
-    at: datetime
 
 
 def put(connection: Connection, name: str, spec: WatchSpec) -> None:

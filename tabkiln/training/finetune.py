@@ -5,11 +5,10 @@ import math
 import time
 from dataclasses import replace
 from itertools import compress, groupby
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
-from pydantic import BaseModel, Field
 
 from tabkiln.errors import BadRowError, DivergedError, InvalidInputError, quoted
 from tabkiln.model.growth import carry_over, places
@@ -30,7 +29,7 @@ from tabkiln.training.hardware import Hardware
 from tabkiln.training.metrics import Metric, scores_by, usual_with
 from tabkiln.training.onward import onward
 from tabkiln.training.recipes import MOST_ONE_HOT
-from tabkiln.training.report import Number
+from tabkiln.training.report import FinetuneReport, HeldBack
 from tabkiln.training.runner import Monitor, Runner
 from tabkiln.training.scaling import fit_scaling
 from tabkiln.training.selection import Selector
@@ -56,21 +55,6 @@ class Served(Protocol):
     def readout(self) -> Readout: ...
 
     def predict(self, table: Table) -> Prediction: ...
-
-
-class HeldBack(BaseModel):
-    rows: int
-    old: dict[MetricName, Number]
-    new: dict[MetricName, Number]
-
-
-class FinetuneReport(BaseModel):
-    metric: MetricName
-    rows: int = Field(description="That were learned from.")
-    params: dict[str, Any]
-    held_back: HeldBack
-    improved: bool = Field(description="On the held-back rows, by `metric`.")
-    warnings: list[str]
 
 
 def finetune(

@@ -85,3 +85,18 @@ class Report(BaseModel):
     perceptron: Convergence | None
     left_out: list[LeftOut]
     warnings: list[str]
+
+
+class HeldBack(BaseModel):
+    rows: int
+    old: dict[MetricName, Number]
+    new: dict[MetricName, Number]
+
+
+class FinetuneReport(BaseModel):
+    metric: MetricName
+    rows: int = Field(description="That were learned from.")
+    params: dict[str, Any]
+    held_back: HeldBack
+    improved: bool = Field(description="On the held-back rows, by `metric`.")
+    warnings: list[str]
