@@ -19,13 +19,6 @@ from tabkiln.storage.database import UNAVAILABLE
 logger = logging.getLogger("tabkiln.api")
 Body = TypeVar("Body", bound=BaseModel)
 
-_STATUSES: dict[type[Exception], int] = {
-    errors.InvalidInputError: 422,
-    errors.TooLargeError: 413,
-    errors.NotFoundError: 404,
-    errors.ConflictError: 409,
-    errors.BusyError: 429,
-}
 MEDIA_TYPE = "application/problem+json"
 _EXPECTED = (
     HTTPException,
@@ -34,7 +27,7 @@ _EXPECTED = (
     ClientDisconnect,
     *UNAVAILABLE,
 )
-_CODES = {status: getattr(kind, "code", None) for kind, status in _STATUSES.items()}
+_CODES = {kind.status: kind.code for kind in errors.REFUSALS}
 
 
 class Problem(BaseModel):
@@ -60,8 +53,7 @@ def retry(status: int) -> dict[str, str]:
 def document(error: Exception) -> dict[str, Any]:
     """What a client is told of an error, over any protocol."""
     if isinstance(error, errors.TabkilnError):
-        statuses = (status for kind, status in _STATUSES.items() if isinstance(error, kind))
-        return _document(next(statuses, 500), str(error), error.code)
+        return _document(error.status or 500, error.detail, error.code)
     if isinstance(error, HTTPException):
         return _document(error.status_code, error.detail)
     if isinstance(error, RequestValidationError):

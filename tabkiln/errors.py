@@ -10,10 +10,16 @@ _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 class TabkilnError(Exception):
     code = "error"
+    status: int | None = None  # of the HTTP reply that carries it
+
+    @property
+    def detail(self) -> str:
+        return str(self)
 
 
 class InvalidInputError(TabkilnError):
     code = "invalid_input"
+    status = 422
 
 
 class BadRowError(InvalidInputError):
@@ -30,18 +36,22 @@ class BadRowError(InvalidInputError):
 
 class TooLargeError(TabkilnError):
     code = "too_large"
+    status = 413
 
 
 class NotFoundError(TabkilnError):
     code = "not_found"
+    status = 404
 
 
 class ConflictError(TabkilnError):
     code = "conflict"
+    status = 409
 
 
 class BusyError(TabkilnError):
     code = "busy"
+    status = 429
 
 
 class StoreUnavailableError(Exception):
@@ -58,6 +68,9 @@ class UnreadableModelError(TabkilnError):
 
 class ConfigurationError(TabkilnError):
     code = "configuration"
+
+
+REFUSALS = (InvalidInputError, TooLargeError, NotFoundError, ConflictError, BusyError)
 
 
 def is_disk_full(error: BaseException) -> bool:

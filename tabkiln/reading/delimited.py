@@ -39,7 +39,7 @@ def read(source: Source, options: ReadOptions, expected: Collection[str]) -> Cel
     if len(head) == _HEAD_BYTES:
         del lines[-1:]
     wanted = _HEAD_ROWS + max(options.header_row or 0, options.first_row or 0)
-    separator = options.separator or (declared and declared[1]) or _likeliest_separator(lines)
+    separator = options.separator or (declared and declared[1]) or likeliest_separator(lines)
     rows = list(islice(_rows(lines, separator), wanted))
     if not separator.isascii() or separator == '"' or (len(head) == _HEAD_BYTES and len(rows) < 2):
         raise InvalidInputError("The file's first lines are too long, or have no usable separator.")
@@ -72,7 +72,7 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
             number = reader.line_num + 1
 
 
-def _likeliest_separator(lines: list[str]) -> str:
+def likeliest_separator(lines: list[str]) -> str:
     is_one_name = bool(lines) and not any(separator in lines[0] for separator in _SEPARATORS)
     if is_one_name and all(map(_DECIMAL_COMMA.fullmatch, lines[1:_HEAD_ROWS])):
         return ";"  # there is one column, and its commas are in numbers

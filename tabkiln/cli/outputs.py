@@ -1,0 +1,40 @@
+"""Writes a command's table."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tabkiln.cli.printing import remark, text
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def write(frame: "pl.DataFrame", output: Path | None, as_json: bool) -> None:
+    """In the format that the file's name ends in, or else to standard output."""
+    from tabkiln.tables.writing import csv_chunks
+
+    if output is None or output == Path("-"):
+        if as_json:
+            print(frame.write_json())
+        elif sys.stdout.isatty():
+            lines = b"".join(csv_chunks(frame)).decode().removesuffix("\n").split("\n")
+            print(*map(text, lines), sep="\n")
+        else:
+            sys.stdout.buffer.writelines(csv_chunks(frame))
+        return
+    with output.open("wb") as file:
+        match output.suffix.lower():
+            case ".parquet":
+                frame.write_parquet(file)
+            case ".ndjson" | ".jsonl":
+                frame.write_ndjson(file)
+            case ".json":
+                frame.write_json(file)
+            case _:
+                file.writelines(csv_chunks(frame))
+    if as_json:
+        print(json.dumps({"output": str(output), "rows": frame.height, "columns": frame.columns}))
+    else:
+        remark(f"Wrote {frame.height:,} rows to {output}.")

@@ -1,0 +1,137 @@
+"""Labelled rows from any source, as lines of NDJSON that know their places in that source."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO
+
+import polars as pl
+from pydantic import ValidationError
+
+from tabkiln.client.errors import warn
+from tabkiln.client.tables import File
+from tabkiln.client.values import as_json
+from tabkiln.errors import BadRowError, InvalidInputError, listed
+from tabkiln.reading import files
+from tabkiln.reading.delimited import likeliest_separator
+from tabkiln.reading.options import ReadOptions
+from tabkiln.reading.source import Source
+from tabkiln.settings import Settings
+
+_SLICE_CELLS = 100_000
+_LONGEST_READ = 2 << 20  # past the server's limit on a line, so that it is refused and not split
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Each line has its end, and none is blank, so the server counts them as we do."""
+
+    numbered: Iterable[tuple[int, bytes]]
+    total: int | None = None  # if known, they are all at hand and none has to be waited for
+    is_pipe: bool = False
+
+    def fault(self, place: int, cause: str) -> InvalidInputError:
+        return (
+            InvalidInputError(f"Line {place}{cause}") if self.is_pipe else BadRowError(place, cause)
+        )
+
+
+def of_rows(rows: Iterable[Any], total: int | None = None) -> Lines:
+    return Lines((_line(*each) for each in enumerate(rows, start=1)), total=total)
+
+
+def _line(place: int, row: object) -> tuple[int, bytes]:
+    if not isinstance(row, dict | Mapping):
+        raise BadRowError(place, f" is {type(row).__name__}, and not a dict of columns and values.")
+    try:
+        return place, as_json(row) + b"\n"
+    except InvalidInputError as error:
+        raise BadRowError(place, f" is refused. {error}") from None
+
+
+def of_frame(frame: pl.DataFrame) -> Lines:
+    frame = frame.with_columns(pl.col(pl.Duration).dt.total_seconds(fractional=True))
+    return _of_slices(frame.iter_slices(_SLICE_CELLS // (frame.width or 1)), frame.height)
+
+
+def _of_slices(slices: Iterable[pl.DataFrame], rows: int) -> Lines:
+    lines = chain.from_iterable(map(_written, slices))
+    return Lines(enumerate(lines, start=1), total=rows)
+
+
+def _written(frame: pl.DataFrame) -> list[bytes]:
+    frame.write_ndjson(buffer := io.BytesIO())
+    return buffer.getvalue().splitlines(keepends=True)
+
+
+@contextmanager
+def of_file(file: File) -> Iterator[Lines]:
+    """By the server's own reader. The cells stay text, for the model's rules to give a meaning."""
+    try:
+        given = {name: str(x) if name == "sheet" else x for name, x in file.options.items()}
+        options = ReadOptions.model_validate(given)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InvalidInputError(f"{fault['loc'][0]}: {fault['msg']}.") from None
+    with TemporaryDirectory() as folder:
+        content = file.content
+        if isinstance(content, Path):  # the reader takes the file's folder for scratch space
+            (link := Path(folder, "table")).symlink_to(content.resolve())
+            content = link if file.size > 16 << 20 else file.read()
+        read = files.read(Source(content), options, Settings.load().limits(is_upload=True))
+        warn(read.warnings)
+        yield _of_slices((part.frame.collect() for part in read.table.slices()), read.table.rows)
+
+
+def of_pipe(pipe: BinaryIO) -> Lines:
+    """NDJSON or CSV in UTF-8, with each line passed on as it arrives."""
+    return Lines(_piped(iter(partial(pipe.readline, _LONGEST_READ), b"")), is_pipe=True)
+
+
+def _piped(lines: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
+    numbered = enumerate(lines, start=1)
+    for place, line in numbered:
+        if not (first := line.removeprefix(b"\xef\xbb\xbf")).strip():
+            continue
+        every = chain([(place, first)], numbered)
+        if first.lstrip().startswith(b"{"):
+            yield from ((n, text.rstrip(b"\n") + b"\n") for n, text in every if not text.isspace())
+        else:
+            yield from _delimited((_decoded(*each) for each in every), place)
+
+
+def _decoded(place: int, line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        raise InvalidInputError(
+            f"Line {place} is not UTF-8. A pipe takes NDJSON or CSV in UTF-8; "
+            "give any other file by its name."
+        ) from None
+
+
+def _delimited(texts: Iterator[str], start: int) -> Iterator[tuple[int, bytes]]:
+    head = next(texts)
+    reader = csv.reader(chain([head], texts), delimiter=likeliest_separator([head]), strict=True)
+    place = start
+    try:
+        names = [name.strip() for name in next(reader)]
+        if repeated := {name for name in names if name and names.count(name) > 1}:
+            raise InvalidInputError(f"The header repeats the column names {listed(repeated)}.")
+        blank, place = dict.fromkeys(names), start + reader.line_num
+        for cells in reader:
+            if any(cells[len(names) :]):
+                raise InvalidInputError(
+                    f"Line {place} has {len(cells)} cells, but the header has {len(names)}."
+                )
+            if "".join(cells).strip():
+                yield place, as_json(blank | dict(zip(names, cells, strict=False))) + b"\n"
+            place = start + reader.line_num
+    except csv.Error as error:
+        raise InvalidInputError(f"Line {place} is not valid CSV: {error}.") from None
