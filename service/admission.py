@@ -1,25 +1,31 @@
-"""Refuses a job whose spec can already be seen not to fit its dataset or its model."""
+"""Refuses a job whose spec can already be seen not to fit its dataset, model or policy."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import Connection
 
+from tabkiln.decisions.logged import encoder_for, spec_columns
 from tabkiln.errors import InvalidInputError, NotFoundError, listed
 from tabkiln.model.target import Classes
-from tabkiln.resources import Job, Summary
+from tabkiln.resources import Dataset, Job, Summary
 from tabkiln.shift.shares import given_shares
 from tabkiln.specs import (
     EvaluateSpec,
     ExportSpec,
     FinetuneSpec,
     JobSpec,
+    ModelJobSpec,
+    OffPolicySpec,
+    PolicyJobSpec,
+    PolicySpec,
     PredictSpec,
     ShiftSpec,
+    StartPolicySpec,
     TrainSpec,
 )
-from tabkiln.storage import datasets, jobs, references, registry, validations, watches
-from tabkiln.storage.references import Head
+from tabkiln.storage import datasets, jobs, policies, references, registry, validations, watches
+from tabkiln.storage.references import Head, VersionKey
 from tabkiln.tables.table import matches
 from tabkiln.training.problem import pose
 
@@ -27,10 +33,16 @@ from tabkiln.training.problem import pose
 def admit(connection: Connection, spec: JobSpec) -> Job:
     """The dataset and the version are locked, so that neither is deleted from under the job."""
     if isinstance(spec, TrainSpec):
-        with _naming("dataset"):
-            dataset = datasets.get(connection, spec.dataset, lock=True)
+        dataset = _dataset(connection, spec.dataset)
         pose(spec, dataset.columns, dataset.rows)
         return jobs.submit(connection, spec)
+    if isinstance(spec, PolicyJobSpec):
+        _check_policy_job(connection, spec)
+        return jobs.submit(connection, spec)
+    return jobs.submit(connection, spec, _check_model_job(connection, spec))
+
+
+def _check_model_job(connection: Connection, spec: ModelJobSpec) -> VersionKey:
     with _naming("model"):
         references.lock(connection, references.name_in(spec.model))
         head = references.resolve(connection, spec.model)
@@ -41,7 +53,7 @@ def admit(connection: Connection, spec: JobSpec) -> Job:
                 f"model: {head.key} is an online version, which changes with each update. "
                 "Export a version that a job made."
             )
-        return jobs.submit(connection, spec, head.key)
+        return head.key
     if isinstance(spec, FinetuneSpec):
         _require_training(connection, head)
     if isinstance(spec, ShiftSpec):
@@ -49,20 +61,22 @@ def admit(connection: Connection, spec: JobSpec) -> Job:
     if isinstance(spec, PredictSpec) and spec.interval and summary.classes:
         raise InvalidInputError("interval is for regression, but this model predicts classes.")
     if spec.dataset is not None:
-        with _naming("dataset"):
-            present = [c.name for c in datasets.get(connection, spec.dataset, lock=True).columns]
-        _check_columns(spec, summary, present)
-    return jobs.submit(connection, spec, head.key)
+        _check_columns(spec, summary, [*_dataset(connection, spec.dataset).by_name])
+    return head.key
 
 
 def _check_columns(spec: JobSpec, summary: Summary, present: list[str]) -> None:
     if isinstance(spec, PredictSpec) and (absent := [x for x in spec.keep if x not in present]):
         raise InvalidInputError(f"keep: the dataset lacks the columns {listed(absent)}.")
     names = [*(column.name for column in summary.inputs), summary.target]
-    found = {*present, *matches(names, present).values()}
-    needed = names if isinstance(spec, FinetuneSpec | EvaluateSpec) else names[:-1]
+    needs_target = isinstance(spec, FinetuneSpec | EvaluateSpec)
+    _require_columns(names if needs_target else names[:-1], present, "dataset: it")
+
+
+def _require_columns(needed: list[str], present: list[str], subject: str) -> None:
+    found = {*present, *matches(needed, present).values()}
     if absent := [name for name in needed if name not in found]:
-        raise InvalidInputError(f"dataset: it lacks the columns {listed(absent)}.")
+        raise InvalidInputError(f"{subject} lacks the columns {listed(absent)}.")
 
 
 def require_training_rows(connection: Connection, head: Head) -> None:
@@ -99,6 +113,64 @@ def _check_shift(connection: Connection, spec: ShiftSpec, head: Head, summary: S
             raise InvalidInputError("Label shift is for classes, but the model is a regression.")
     elif spec.class_shares is not None:
         given_shares(spec.class_shares, Classes(name=summary.target, labels=summary.classes))
+
+
+def _check_policy_job(connection: Connection, spec: PolicyJobSpec) -> None:
+    if isinstance(spec, StartPolicySpec):
+        policies.require_free(connection, spec.name)
+        dataset = _dataset(connection, spec.dataset)
+        encoder_for(spec, dataset.by_name, dataset.rows, spec.features)
+        Classes.declared("action", spec.actions or [], "actions")
+    elif isinstance(spec, OffPolicySpec):
+        present = _check_log(connection, spec)
+        if spec.candidate is not None:
+            _check_candidate(connection, spec, spec.candidate, present)
+    else:
+        _policy_with_a_log(connection, spec.policy)
+
+
+def _policy_with_a_log(connection: Connection, name: str) -> PolicySpec:
+    with _naming("policy"):
+        entry = policies.get(connection, name)
+    if not entry.decisions:
+        raise InvalidInputError("policy: it has made no decisions yet.")
+    return entry.spec
+
+
+def _check_log(connection: Connection, spec: OffPolicySpec) -> list[str]:
+    """Returns the columns that a candidate could use."""
+    if spec.policy is None:
+        spec_columns(spec, columns := _dataset(connection, str(spec.dataset)).by_name)
+        return [*columns]
+    policy = _policy_with_a_log(connection, spec.policy)
+    if spec.action is not None:
+        Classes(name="action", labels=policy.actions).find(spec.action, "action", "actions")
+    return [*policy.features]
+
+
+def _check_candidate(
+    connection: Connection, spec: OffPolicySpec, name: str, present: list[str]
+) -> None:
+    with _naming("candidate"):
+        candidate = policies.get(connection, name)
+    if name == spec.policy or _are_the_same(connection, spec.dataset, candidate.dataset):
+        raise InvalidInputError(
+            "candidate: it has learned from this log, so it would look better than it is. "
+            "Judge it on decisions that it has not seen."
+        )
+    _require_columns([*candidate.spec.features], present, "candidate: the log")
+
+
+def _are_the_same(connection: Connection, *ids: str | None) -> bool:
+    try:
+        return len({datasets.get(connection, each or "").sha256 for each in ids}) == 1
+    except NotFoundError:
+        return False
+
+
+def _dataset(connection: Connection, dataset_id: str) -> Dataset:
+    with _naming("dataset"):
+        return datasets.get(connection, dataset_id, lock=True)
 
 
 @contextmanager

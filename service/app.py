@@ -23,12 +23,14 @@ from .gate import Gate
 from .observer import Observer
 from .routes import (
     datasets,
+    decisions,
     health,
     jobs,
     keys,
     mlflow,
     models,
     online,
+    policies,
     predictions,
     sockets,
     updates,
@@ -40,6 +42,7 @@ from .routes import (
 _ROUTES = (
     predictions,
     updates,
+    decisions,
     mlflow,
     v2,
     health,
@@ -49,6 +52,7 @@ _ROUTES = (
     sockets,
     online,
     watches,
+    policies,
     keys,
 )
 

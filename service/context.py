@@ -2,26 +2,34 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from functools import partial
+from typing import Annotated, Self, TypeVar
 
 import anyio
-from fastapi import Depends, Header, Query, Request
+from fastapi import Depends, Query, Request
 from pydantic import BaseModel
 from sqlalchemy import Connection
 from starlette.requests import HTTPConnection
 
+from tabkiln.decisions.report import Choices, Counted
+from tabkiln.errors import InvalidInputError
 from tabkiln.live.catalog import Catalog
+from tabkiln.live.deciding import Asked, decide
+from tabkiln.live.rewarding import Given, reward
 from tabkiln.live.sampler import Sampler
+from tabkiln.live.sitting import teach
+from tabkiln.live.updates import Update
+from tabkiln.resources import Receipt
 from tabkiln.settings import Settings
 from tabkiln.storage import replies
 from tabkiln.storage.database import Database
 from tabkiln.storage.files import FileStore
 from tabkiln.storage.replies import Claim
 
+from .batcher import Batcher
 from .foreground import Foreground
 from .predictor import Predictor
 from .sweeper import Sweeper
-from .teacher import Teacher
 
 Reply = TypeVar("Reply", bound=BaseModel)
 
@@ -35,11 +43,16 @@ class Services:
         self.sampler = Sampler(self.database)
         self.readers = anyio.CapacityLimiter(2)  # of uploads; the others wait on disk
         self.foreground = Foreground()
-        self.teacher = Teacher(self.database, self.catalog, self.foreground)
+        stores, pause = (self.database, self.catalog), self.foreground.give_way
+        self.updates = Batcher[Update, Receipt](partial(teach, *stores, pause=pause))
+        self.rewards = Batcher[Given, Counted](partial(reward, *stores, pause=pause))
+        self.decisions = Batcher[Asked, Choices](partial(decide, *stores))
         self.predictor = Predictor(
             settings, self.database, self.catalog, self.sampler, self.foreground
         )
-        self.sweeper = Sweeper(settings, self.database, self.files, self.catalog, self.sampler)
+        self.sweeper = Sweeper(
+            settings, self.database, self.files, self.catalog, self.sampler, pause
+        )
 
 
 def services_of(request: HTTPConnection) -> Services:
@@ -63,6 +76,14 @@ class Change:
     key: str | None
     address: str
 
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        key = request.headers.get("idempotency-key")
+        if key is not None and not 0 < len(key) <= 255:
+            raise InvalidInputError("Idempotency-Key: it must have 1 to 255 characters.")
+        address = f"{request.scope['path']}?{request.scope['query_string'].decode('latin-1')}"
+        return cls(services_of(request).database, key, address)
+
     def claim(self, content: bytes) -> Claim | None:
         return None if self.key is None else Claim.of(self.key, self.address, content)
 
@@ -77,12 +98,8 @@ class Change:
         return kind.model_validate_json(reply)
 
 
-async def _change(
-    request: Request,
-    services: Shared,
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
-) -> Change:
-    return Change(services.database, idempotency_key, f"{request.url.path}?{request.url.query}")
+async def _change(request: Request) -> Change:
+    return Change.of(request)
 
 
 Idempotent = Annotated[Change, Depends(_change)]

@@ -16,6 +16,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector, CollectorRegistry
 
+from tabkiln.decisions.report import Totals
 from tabkiln.shift.report import Verdict
 from tabkiln.storage import census
 from tabkiln.storage.database import Database
@@ -75,4 +76,15 @@ class _Stored(Collector):
         for name, latest in found.verdicts.items():
             for verdict in get_args(Verdict):
                 verdicts.add_metric([name, verdict], verdict == latest)
-        yield from (jobs, steps, verdicts)
+        yield from (jobs, steps, verdicts, *_of_policies(found.policies))
+
+
+def _of_policies(policies: dict[str, Totals]) -> Iterator[Metric]:
+    decisions = CounterMetricFamily("tabkiln_decisions", "Decisions made.", labels=["policy"])
+    rewards = CounterMetricFamily("tabkiln_rewards", "Rewards learned.", labels=["policy"])
+    sums = GaugeMetricFamily("tabkiln_reward_sum", "Of those rewards.", labels=["policy"])
+    for name, totals in policies.items():
+        decisions.add_metric([name], totals.decisions)
+        rewards.add_metric([name], totals.rewards)
+        sums.add_metric([name], totals.rewards * (totals.mean_reward or 0))
+    yield from (decisions, rewards, sums)

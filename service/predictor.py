@@ -21,12 +21,11 @@ from tabkiln.live import answers, notes
 from tabkiln.live.answers import Served
 from tabkiln.live.catalog import Catalog
 from tabkiln.live.sampler import Sampler
-from tabkiln.live.updates import MOST_ROWS
 from tabkiln.model.model import Prediction
 from tabkiln.model.target import Target, limit_answers
 from tabkiln.online.forecasts import foresee
 from tabkiln.settings import Settings
-from tabkiln.specs import Label
+from tabkiln.specs import MAX_BATCH_ROWS, Label
 from tabkiln.storage import references, remembered, replies
 from tabkiln.storage.database import Database
 from tabkiln.storage.references import Head, VersionKey
@@ -216,8 +215,10 @@ class Predictor:
 
     def _remember(self, head: Head, model: Served, question: Question) -> Answer:
         table = question.table.aligned(model.encoder.names)
-        if table.rows > MOST_ROWS:
-            raise TooLargeError(f"At most {MOST_ROWS:,} rows can be remembered in one request.")
+        if table.rows > MAX_BATCH_ROWS:
+            raise TooLargeError(
+                f"At most {MAX_BATCH_ROWS:,} rows can be remembered in one request."
+            )
         prediction, forecast = foresee(model, table, question.interval)
         answer = self._answer(head, model, question, prediction)
         written = notes.write(table.as_records(), model.target, answer.step, forecast)

@@ -1,4 +1,4 @@
-"""Chores: waking workers, recovering dead workers' jobs, saving and watching models, tidying up.
+"""Chores: waking workers, recovering dead workers' jobs, tending models and policies, tidying.
 
 Every API process runs one. They need no leader: each step is safe to do twice.
 """
@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 from tabkiln.errors import TabkilnError
 from tabkiln.live.catalog import Catalog
+from tabkiln.live.rewarding import give_defaults
 from tabkiln.live.sampler import Sampler
 from tabkiln.settings import Settings
 from tabkiln.specs import ShiftSpec
@@ -36,8 +37,9 @@ class Sweeper:
         files: FileStore,
         catalog: Catalog,
         sampler: Sampler,
+        pause: Callable[[], None],
     ) -> None:
-        self._catalog, self._sampler = catalog, sampler
+        self._catalog, self._sampler, self._pause = catalog, sampler, pause
         self._database = database
         self._files = files
         self._celery = broker.connect(settings)
@@ -58,6 +60,7 @@ class Sweeper:
             (self._wake_workers, _TICK_SECONDS, self._nudged),
             (self._recover_jobs, _TICK_SECONDS, self._stopped),
             (self._save_models, 1, self._stopped),
+            (self._give_defaults, _TICK_SECONDS, self._stopped),
             (self._watch, 1, self._stopped),
             (self._tidy, _TIDY_SECONDS, self._stopped),
         ]
@@ -109,6 +112,11 @@ class Sweeper:
 
     def _save_models(self) -> None:
         self._catalog.save_idle(self._database, _IDLE_SECONDS)
+
+    def _give_defaults(self) -> None:
+        while give_defaults(self._database, self._catalog, self._pause):
+            if self._stopped.is_set():
+                return
 
     def _watch(self) -> None:
         self._sampler.flush()

@@ -34,6 +34,10 @@ class BadRowError(InvalidInputError):
         return BadRowError(self.row + rows, self.cause)
 
 
+class NoSupportError(InvalidInputError):
+    code = "no_support"
+
+
 class TooLargeError(TabkilnError):
     code = "too_large"
     status = 413

@@ -29,6 +29,10 @@ class NewDataset(BaseModel):
     columns: list[Column]
     warnings: list[str]
 
+    @property
+    def by_name(self) -> dict[str, Column]:
+        return {column.name: column for column in self.columns}
+
 
 class Dataset(NewDataset):
     created_at: datetime

@@ -3,9 +3,10 @@
 import itertools
 import math
 from collections.abc import Container
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Discriminator,
@@ -17,15 +18,18 @@ from pydantic import (
     model_validator,
 )
 
-from tabkiln.errors import quoted
+from tabkiln.errors import listed, quoted
 
 MAX_CLASSES = 1000
+MAX_BATCH_ROWS = 100_000
 MAX_COLUMNS = 10_000
 MAX_TRIALS = 1000
 MAX_HIDDEN_WEIGHTS = 20_000_000
+LARGEST_VALUE = 1e100  # sums of its square stay finite
 
 Task = Literal["classification", "regression"]
 ColumnType = Literal["number", "category", "boolean", "datetime", "text"]
+FeatureType = Literal["number", "category", "boolean", "datetime"]
 Activation = Literal["relu", "tanh", "sigmoid", "silu"]
 OptimizerName = Literal["sgd", "adam", "adamw"]
 TargetTransform = Literal["log", "log1p"]
@@ -295,11 +299,93 @@ class WatchSpec(Spec):
     )
 
 
-JOB_KINDS = ("train", "finetune", "shift", "predict", "evaluate", "export")
-JobSpec = Annotated[
-    TrainSpec | FinetuneSpec | ShiftSpec | PredictSpec | EvaluateSpec | ExportSpec,
-    Field(discriminator="kind"),
+# The columns of an exported log, besides the policy's features.
+LOG_COLUMNS = (
+    *("decision_id", "decided_at", "action", "probability", "reward"),
+    *("defaulted", "waiting", "allowed_actions"),
+)
+Actions = Annotated[list[Label], Field(min_length=1, max_length=MAX_CLASSES)]
+Amount = Annotated[float, Field(ge=-LARGEST_VALUE, le=LARGEST_VALUE)]
+
+
+def _are_not_the_logs_own(features: dict[str, FeatureType]) -> dict[str, FeatureType]:
+    if taken := [name for name in features if name in LOG_COLUMNS]:
+        raise ValueError(f"the log has columns of its own named {listed(taken)}")
+    if not all(name and name == name.strip() for name in features):
+        raise ValueError("a name cannot be empty, or have outer spaces")
+    return features
+
+
+Features = Annotated[
+    dict[str, FeatureType],
+    Field(max_length=MAX_COLUMNS - len(LOG_COLUMNS)),
+    AfterValidator(_are_not_the_logs_own),
 ]
+
+
+class PolicySettings(Spec):
+    name: str = Field(pattern=NAME_PATTERN)
+    exploration: Share = Field(0.01, description="The share of decisions that are made at random.")
+    wait_seconds: float | None = Field(None, gt=0, le=1e9, description="For a decision's reward.")
+    default_reward: Amount = Field(0, description="Of a decision whose wait has ended.")
+
+    @model_validator(mode="after")
+    def _default_can_apply(self) -> Self:
+        if self.default_reward and self.wait_seconds is None:
+            raise ValueError("default_reward applies after wait_seconds, so set that too")
+        return self
+
+
+class PolicySpec(PolicySettings):
+    actions: Actions
+    features: Features = {}
+
+
+class Reward(Spec):
+    id: str = Field(description="Of a decision.")
+    reward: Amount | bool = Field(description="On any scale. More is better.")
+
+
+class LogColumns(Spec):
+    action_column: str = "action"
+    reward_column: str = "reward"
+    seed: int = Field(0, ge=0, lt=2**63)
+
+
+class StartPolicySpec(PolicySettings, LogColumns):
+    kind: Literal["start_policy"]
+    dataset: str = Field(pattern=NAME_PATTERN)
+    actions: Actions | None = Field(None, description="By default, those in the log.")
+    features: Features | None = Field(None, description="By default, the log's other columns.")
+
+
+class ExportDecisionsSpec(Spec):
+    kind: Literal["export_decisions"]
+    policy: str = Field(pattern=NAME_PATTERN)
+
+
+class OffPolicySpec(LogColumns):
+    kind: Literal["off_policy"]
+    policy: str | None = Field(None, pattern=NAME_PATTERN, description="Whose log to use.")
+    dataset: str | None = Field(None, pattern=NAME_PATTERN, description="Or a log as a table.")
+    candidate: str | None = Field(None, pattern=NAME_PATTERN, description="The policy to judge.")
+    action: Label | None = Field(None, description="Or one action, taken every time.")
+    last: int | None = Field(None, ge=1, lt=2**31, description="Use only this many decisions.")
+    probability_column: str = "probability"
+
+    @model_validator(mode="after")
+    def _names_a_log_and_a_choice(self) -> Self:
+        if (self.policy is None) == (self.dataset is None):
+            raise ValueError("name the log by one of `policy` and `dataset`")
+        if (self.candidate is None) == (self.action is None):
+            raise ValueError("name what to judge by one of `candidate` and `action`")
+        return self
+
+
+ModelJobSpec = FinetuneSpec | ShiftSpec | PredictSpec | EvaluateSpec | ExportSpec
+PolicyJobSpec = StartPolicySpec | ExportDecisionsSpec | OffPolicySpec
+JobSpec = Annotated[TrainSpec | ModelJobSpec | PolicyJobSpec, Field(discriminator="kind")]
+JOB_KINDS = [get_args(x.model_fields["kind"].annotation)[0] for x in get_args(get_args(JobSpec)[0])]
 
 
 class BlankModel(Spec):
@@ -308,9 +394,7 @@ class BlankModel(Spec):
     name: str = Field(pattern=NAME_PATTERN)
     task: Task
     target: str
-    features: dict[str, Literal["number", "category", "boolean", "datetime"]] = Field(
-        min_length=1, max_length=MAX_COLUMNS
-    )
+    features: dict[str, FeatureType] = Field(min_length=1, max_length=MAX_COLUMNS)
     classes: list[Label] | None = Field(None, min_length=1, max_length=MAX_CLASSES)
 
     @model_validator(mode="after")

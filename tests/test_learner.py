@@ -80,7 +80,7 @@ def test_any_rows_leave_it_finite_and_a_snapshot_changes_nothing(data, is_regres
     target = Quantity(name="y") if is_regression else CLASSES
     straight, restarted = (Learner.start(Encoder.unfitted(TYPES), target) for _ in range(2))
     for rows in data.draw(st.lists(batches, min_size=1, max_size=4)):
-        restarted = snapshots.load(snapshots.dump(restarted), None)
+        restarted = Learner.load(snapshots.dump(restarted), None)
         assert np.array_equal(teach(straight, rows).blended, teach(restarted, rows).blended)
         prediction = straight.model.predict(RecordTable(rows))
         assert np.isfinite(prediction.values if is_regression else prediction.probabilities).all()

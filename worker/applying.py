@@ -1,6 +1,7 @@
 """The jobs that apply a model and leave it as it is: `predict`, `evaluate` and `export`."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -12,6 +13,7 @@ from tabkiln.specs import EvaluateSpec, PredictSpec
 from tabkiln.storage.references import Head
 from tabkiln.tables.encoding import Remarks
 from tabkiln.tables.table import Table, matches
+from tabkiln.tables.writing import write_parts
 
 from .attempt import Attempt
 from .workshop import Workshop
@@ -21,28 +23,22 @@ def predict(workshop: Workshop, attempt: Attempt) -> None:
     lease, remarks = attempt.lease, Remarks()
     spec = PredictSpec.model_validate(lease.spec)
     (head, model), (dataset, table) = workshop.model(lease), workshop.open(lease)
-    by_name = {column.name: column for column in dataset.columns}
+    by_name = dataset.by_name
     renamed = matches(model.encoder.names, by_name)
 
     def kept(part: Table, name: str) -> pl.Series:
         cells, column = part.cells([renamed.get(name, name)]), by_name[name]
         return (column.read(cells) if column.type in ("number", "boolean") else cells).alias(name)
 
-    def write(path: Path) -> None:
-        """Each slice goes to a file of its own, so that memory does not grow with the table."""
-        paths, done = [], 0
+    def parts() -> Iterator[pl.DataFrame]:
+        done = 0
         for part, encoded in answers.encoded_slices(model, table, remarks):
             prediction = model.read_out(model.answer(encoded), spec.interval, [])
             columns = answers.as_columns(model.target, prediction, spec.probabilities)
-            frame = answers.as_frame(
-                [kept(part, name) for name in dict.fromkeys(spec.keep)], columns
-            )
-            paths.append(path.with_name(str(done)))
-            frame.write_parquet(paths[-1], compression="uncompressed")
+            yield answers.as_frame([kept(part, name) for name in dict.fromkeys(spec.keep)], columns)
             attempt.progress(0.95 * (done := done + part.rows) / table.rows)
-        pl.scan_parquet(paths, glob=False).sink_parquet(path)
 
-    workshop.files.keep_output(lease.job_id, lease.attempt, write)
+    workshop.files.keep_output(lease.job_id, lease.attempt, partial(write_parts, parts()))
     _succeed(attempt, head, model, {"rows": table.rows, "warnings": remarks.warnings})
 
 

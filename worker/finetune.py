@@ -13,9 +13,8 @@ def run(workshop: Workshop, attempt: Attempt) -> None:
     spec = FinetuneSpec.model_validate(lease.spec)
     (dataset, table), shelf = workshop.open(lease), workshop.shelf(lease)
     head, old = workshop.model(lease)
-    columns = {column.name: column for column in dataset.columns}
     model, validation, report = finetune(
-        spec, trained_parent(old), old, table, columns, shelf, attempt, workshop.hardware
+        spec, trained_parent(old), old, table, dataset.by_name, shelf, attempt, workshop.hardware
     )
     if head.is_online:
         report.warnings.append(

@@ -27,9 +27,8 @@ def run(workshop: Workshop, attempt: Attempt) -> None:
             if spec.dataset
             else sampled_table(connection, head.key.name, model.encoder)
         )
-    columns = {column.name: column for column in dataset.columns}
     trained = Trained(
-        model, Validation.load(packed, model), workshop.files.open(dataset.id), columns
+        model, Validation.load(packed, model), workshop.files.open(dataset.id), dataset.by_name
     )
     if head.is_online:  # a correction would throw away what it has learned
         spec = spec.model_copy(update={"correction": "none"})

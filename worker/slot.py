@@ -15,7 +15,7 @@ from tabkiln.storage.leases import Lease, LeaseLostError
 from tabkiln.training.hardware import Hardware
 from tabkiln.training.lanes import LaneKilledError
 
-from . import applying, finetune, shift, train
+from . import applying, decisions, finetune, shift, train
 from .attempt import Attempt, Help, StoppingError
 from .workshop import Workshop
 
@@ -28,6 +28,9 @@ _HANDLERS = {
     "predict": applying.predict,
     "evaluate": applying.evaluate,
     "export": applying.export,
+    "start_policy": decisions.start,
+    "export_decisions": decisions.export,
+    "off_policy": decisions.evaluate,
 }
 
 

@@ -1,4 +1,4 @@
-"""Datasets, jobs, trials, models, online learning, shift, keys and idempotent replies."""
+"""Datasets, jobs, trials, models, online learning, shift, policies, keys and idempotent replies."""
 
 from typing import Any
 
@@ -115,6 +115,7 @@ def upgrade() -> None:
     )
     _create_online_tables()
     _create_shift_tables()
+    _create_policy_tables()
 
 
 def _create_online_tables() -> None:
@@ -192,7 +193,48 @@ def _create_shift_tables() -> None:
     )
 
 
-def _create_for_versions(table: str, keys: list[str], *columns: sa.Column[Any]) -> None:
+def _create_policy_tables() -> None:
+    _create_for_versions(
+        "policies",
+        [],
+        sa.Column("spec", sa.JSON, nullable=False),
+        sa.Column("dataset", sa.Text),
+        sa.Column("decisions", sa.BigInteger, nullable=False),
+        sa.Column("created_at", sa.Double, nullable=False),
+    )
+    waiting = sa.text("reward IS NULL")
+    _create_for_versions(
+        "decisions",
+        ["number"],
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("at", sa.Double, nullable=False),
+        sa.Column("context", sa.LargeBinary, nullable=False),
+        sa.Column("action", sa.Integer, nullable=False),
+        sa.Column("probability", sa.Double, nullable=False),
+        sa.Column("offered", sa.Integer, nullable=False),
+        sa.Column("allowed", sa.JSON),
+        sa.Column("reward", sa.Double),
+        sa.Column("defaulted", sa.Boolean, nullable=False),
+        sa.Index(
+            "ix_decisions_waiting",
+            "name",
+            "version",
+            "at",
+            sqlite_where=waiting,
+            postgresql_where=waiting,
+        ),
+    )
+    _create_for_versions(
+        "tallies",
+        ["start", "action"],
+        sa.Column("at", sa.Double, nullable=False),
+        sa.Column("decisions", sa.BigInteger, nullable=False),
+        sa.Column("rewards", sa.BigInteger, nullable=False),
+        sa.Column("total", sa.Double, nullable=False),
+    )
+
+
+def _create_for_versions(table: str, keys: list[str], *columns: sa.Column[Any] | sa.Index) -> None:
     op.create_table(
         table,
         sa.Column("name", sa.Text),

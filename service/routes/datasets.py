@@ -1,5 +1,4 @@
 from typing import Annotated, Any
-from uuid import uuid4
 
 import anyio
 from fastapi import APIRouter, Query, Request, Response
@@ -9,9 +8,9 @@ from tabkiln.errors import ConflictError
 from tabkiln.reading import files
 from tabkiln.reading.options import ReadOptions
 from tabkiln.reading.source import Source
-from tabkiln.resources import Dataset, NewDataset, Page
+from tabkiln.resources import Dataset, Page
 from tabkiln.storage import datasets
-from tabkiln.tables.columns import describe, understood_rows
+from tabkiln.tables.columns import understood_rows
 from tabkiln.tables.table import FrameTable
 
 from ..context import Change, Cursor, Idempotent, Limit, Services, Shared
@@ -49,16 +48,8 @@ async def upload_dataset(
 
 def _store(upload: Upload, options: UploadOptions, services: Services, change: Change) -> Dataset:
     file = files.read(Source(upload.path), options, services.settings.limits(is_upload=True))
-    columns, warnings = describe(file.table, file.declared_text, options.day_first)
-    new = NewDataset(
-        id=uuid4().hex,
-        name=options.name or "".join(filter(str.isprintable, upload.filename or "dataset"))[:200],
-        reading=file.reading,
-        sha256=upload.sha256,
-        rows=file.table.rows,
-        columns=columns,
-        warnings=file.warnings + warnings,
-    )
+    name = options.name or "".join(filter(str.isprintable, upload.filename or "dataset"))[:200]
+    new = datasets.described(file, name, upload.sha256, options.day_first)
     # The file goes first, so that a dataset that is listed always has its cells.
     services.files.keep(new.id, file.table.path)
     try:

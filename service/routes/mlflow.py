@@ -11,10 +11,11 @@ from tabkiln.reading.options import ReadOptions
 from tabkiln.tables.table import RecordTable
 
 from .. import problems
+from ..bodies import json_response
 from ..context import services_of
 from ..direct import DirectRoute
 from ..predictor import Answer, Question
-from .predictions import file_question, json_response, version_headers
+from .predictions import file_question, version_headers
 
 router = APIRouter(prefix="/v1/models", tags=["other protocols"], route_class=DirectRoute)
 

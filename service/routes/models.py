@@ -29,7 +29,7 @@ def create_model(spec: BlankModel, response: Response, change: Idempotent) -> Ve
 
     def create(connection: Connection) -> Version:
         key = versions.create(connection, spec)
-        return registry.describe(connection, references.resolve(connection, str(key)))
+        return registry.describe(connection, str(key))
 
     response.headers["Location"] = f"{router.prefix}/{spec.name}"
     return change.commit(spec.model_dump_json(), Version, create)
@@ -46,7 +46,7 @@ def list_models(services: Shared, cursor: str | None = None, limit: Limit = 100)
 def get_model(reference: str, services: Shared) -> Version:
     """A reference is `name` (the alias `production`), `name@3`, `name@latest` or `name@alias`."""
     with services.database.read() as connection:
-        return registry.describe(connection, references.resolve(connection, reference))
+        return registry.describe(connection, reference)
 
 
 @router.delete("/{reference}", status_code=204)

@@ -65,6 +65,6 @@ def restore_snapshot(reference: str, asked: Restore, change: Idempotent) -> Vers
 
     def restore(connection: Connection) -> Version:
         key = versions.restore(connection, reference, asked.step, asked.frozen)
-        return registry.describe(connection, references.resolve(connection, str(key)))
+        return registry.describe(connection, str(key))
 
     return change.commit(asked.model_dump_json(), Version, restore)

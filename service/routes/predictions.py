@@ -2,12 +2,11 @@ import io
 import json
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import polars as pl
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, Field, InstanceOf, WithJsonSchema
-from pydantic_core import to_json
+from pydantic import BaseModel, Field
 
 from tabkiln.live.answers import as_columns, as_frame
 from tabkiln.model.target import Classes
@@ -15,23 +14,19 @@ from tabkiln.reading import files, records
 from tabkiln.reading.options import ReadOptions
 from tabkiln.reading.source import Source
 from tabkiln.specs import Label
-from tabkiln.storage.replies import Claim
 from tabkiln.tables.table import RecordTable
 from tabkiln.tables.writing import csv_chunks
 
 from .. import problems
-from ..context import Services, services_of
+from ..bodies import JSON, JsonRow, documented, json_response
+from ..context import Change, Services, services_of
 from ..direct import DirectRoute
 from ..predictor import Answer, Question
 from ..uploads import FILE_BODIES, whole_body
 
 router = APIRouter(prefix="/v1/models", tags=["predictions"], route_class=DirectRoute)
 
-JsonRow = Annotated[
-    InstanceOf[dict[str, Any]], WithJsonSchema({"type": "object"})
-]  # and not copied
 _SHAPE = '{"rows": [{column: value}]}'
-_JSON = "application/json"
 
 
 class PredictOptions(BaseModel, extra="forbid"):
@@ -78,9 +73,7 @@ _WRITERS: dict[str, Callable[[pl.DataFrame], bytes]] = {
 }
 _NO_QUERY = PredictQuery()
 _DOCUMENTED = {
-    "requestBody": {
-        "content": {_JSON: {"schema": PredictRequest.model_json_schema()}} | FILE_BODIES
-    },
+    **documented(PredictRequest, FILE_BODIES),
     "parameters": [
         {"name": name, "in": "query", "schema": schema}
         for name, schema in PredictQuery.model_json_schema()["properties"].items()
@@ -107,13 +100,13 @@ async def predict(request: Request, reference: str) -> Response:
         )
         question.interval = question.interval or query.interval
         question.remember |= query.remember
-        if question.remember and (key := request.headers.get("idempotency-key")):
-            question.claim = Claim.of(key[:255], f"{request.url.path}?{request.url.query}", body)
+        if question.remember:
+            question.claim = Change.of(request).claim(body)
         return question
 
-    write = _json_reply if wanted == _JSON else partial(_table_reply, wanted)
+    write = _json_reply if wanted == JSON else partial(_table_reply, wanted)
     return await services.predictor.serve(
-        reference, len(body), read, write, is_json and wanted == _JSON
+        reference, len(body), read, write, is_json and wanted == JSON
     )
 
 
@@ -126,12 +119,12 @@ def _query(request: Request) -> PredictQuery:
 
 def _wanted(accept: str) -> str:
     """The kind of reply with the highest `q`. JSON, if it names none that there is."""
-    best, best_share = _JSON, 0.0
+    best, best_share = JSON, 0.0
     for entry in accept.lower().replace(" ", "").split(","):
         kind, _, share = entry.partition(";q=")
-        kind = {"*/*": _JSON, "text/*": "text/csv"}.get(kind, kind.partition(";")[0])
+        kind = {"*/*": JSON, "text/*": "text/csv"}.get(kind, kind.partition(";")[0])
         value = float(share) if share.replace(".", "", 1).isdecimal() else 1.0
-        if value > best_share and (kind == _JSON or kind in _WRITERS):
+        if value > best_share and (kind == JSON or kind in _WRITERS):
             best, best_share = kind, value
     return best
 
@@ -140,7 +133,7 @@ def is_json_request(request: Request, body: bytes) -> bool:
     """The content counts too, because `curl -d` calls everything a form."""
     if records.is_a_file_of_rows(body):
         return False
-    return _JSON in request.headers.get("content-type", "") or bool(
+    return JSON in request.headers.get("content-type", "") or bool(
         records.LOOKS_LIKE_JSON.match(body)
     )
 
@@ -177,12 +170,6 @@ def as_json(answer: Answer) -> dict[str, Any]:
     if answer.ids is not None:
         reply["ids"] = answer.ids
     return reply | {"warnings": prediction.warnings}
-
-
-def json_response(
-    content: object, status: int = 200, headers: dict[str, str] | None = None
-) -> Response:
-    return Response(to_json(content, inf_nan_mode="null"), status, headers, _JSON)
 
 
 def version_headers(answer: Answer) -> dict[str, str]:

@@ -58,7 +58,7 @@ async def _reply(services: Services, reference: str, text: bytes, access: Scope)
         if envelope.type == "update":
             require(access, "write")
             update = problems.validate(_Update, content, _SHAPE).batch(claim)
-            reply = (await services.teacher.submit(reference, update)).model_dump()
+            reply = (await services.updates.submit(reference, update)).model_dump()
         else:
             asked = problems.validate(_Predict, content, _SHAPE)
             question = Question(RecordTable(asked.rows), asked.interval, asked.remember, claim)

@@ -2,26 +2,23 @@ from functools import partial
 from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field, model_validator
 
 from tabkiln.errors import InvalidInputError
-from tabkiln.live.updates import MOST_ROWS, Update
-from tabkiln.reading import records
+from tabkiln.live.updates import Update
 from tabkiln.resources import Receipt
-from tabkiln.specs import LateLabel
+from tabkiln.specs import MAX_BATCH_ROWS, LateLabel
 from tabkiln.storage.replies import Claim
 
-from .. import ndjson, problems
+from .. import ndjson
+from ..bodies import JsonRow, documented, json_response, read_json
 from ..context import Idempotent, Shared
 from ..flow import Flow
-from .predictions import JsonRow
 
 router = APIRouter(prefix="/v1/models", tags=["online learning"])
 
 PRINTABLE = r"^[ -~]{1,255}$"
 _SHAPE = '{"rows": [{column: value}]} or {"labels": [{"id": ..., "label": ...}]}'
-_PARSED_AT_ONCE = 20_000  # bytes that take less time to parse than to hand to a thread
 
 
 class UpdateOptions(BaseModel, extra="forbid"):
@@ -44,8 +41,8 @@ class UpdateOptions(BaseModel, extra="forbid"):
 
 
 class UpdateRequest(UpdateOptions):
-    rows: list[JsonRow] = Field([], max_length=MOST_ROWS)
-    labels: list[LateLabel] = Field([], max_length=MOST_ROWS)
+    rows: list[JsonRow] = Field([], max_length=MAX_BATCH_ROWS)
+    labels: list[LateLabel] = Field([], max_length=MAX_BATCH_ROWS)
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
@@ -57,18 +54,10 @@ class UpdateRequest(UpdateOptions):
         return self.update(claim, rows=self.rows, labels=self.labels)
 
 
-_SCHEMA = UpdateRequest.model_json_schema()
-_SCHEMA["properties"]["labels"]["items"] = _SCHEMA.pop("$defs")["LateLabel"]
-_BODIES = {
-    "application/json": {"schema": _SCHEMA},
-    ndjson.MEDIA_TYPE: {"schema": {"type": "string"}},
-}
-
-
 @router.post(
     "/{reference}/updates",
     response_model=Receipt,
-    openapi_extra={"requestBody": {"content": _BODIES}},
+    openapi_extra=documented(UpdateRequest, {ndjson.MEDIA_TYPE: {"schema": {"type": "string"}}}),
 )
 async def update_model(
     reference: str,
@@ -78,17 +67,14 @@ async def update_model(
     change: Idempotent,
 ) -> Response:
     """Learn labelled rows: a JSON batch, or NDJSON for as long as the client sends it."""
-    submit = partial(services.teacher.submit, reference)
+    submit = partial(services.updates.submit, reference)
     if ndjson.is_ndjson(request.headers):
         flow = Flow(submit, options.update(is_flowing=True), change.key)
         return ndjson.Acknowledgements(flow, await flow.open())
 
     body = await request.body()
-
-    def read() -> Update:
-        asked = problems.validate(UpdateRequest, records.parse(body), _SHAPE)
-        from_query = options.model_dump(exclude_defaults=True)
-        return asked.model_copy(update=from_query).batch(change.claim(body))
-
-    receipt = await submit(read() if len(body) < _PARSED_AT_ONCE else await run_in_threadpool(read))
-    return Response(receipt.model_dump_json(), media_type="application/json")
+    asked = await read_json(UpdateRequest, body, _SHAPE)
+    from_query = options.model_dump(exclude_defaults=True)
+    return json_response(
+        await submit(asked.model_copy(update=from_query).batch(change.claim(body)))
+    )

@@ -12,11 +12,11 @@ from tabkiln.reading import records
 from tabkiln.storage import registry
 
 from .. import problems, tensors
+from ..bodies import json_response
 from ..context import services_of
 from ..direct import DirectRoute
 from ..predictor import Answer, Question
 from . import health
-from .predictions import json_response
 
 _SHAPE = '{"inputs": [{"name", "shape", "datatype", "data"}]}'
 _DATATYPES = {"number": "FP64", "boolean": "BOOL"}
@@ -102,7 +102,7 @@ async def describe_model(request: Request, name: str) -> Response:
 
     def numbers() -> list[int]:
         with services.database.read() as connection:
-            return registry.describe(connection, head).versions
+            return registry.describe(connection, str(head.key)).versions
 
     inputs = [
         {"name": column.name, "datatype": _DATATYPES.get(column.type, "BYTES"), "shape": [-1]}

@@ -59,7 +59,7 @@ def blend(
 def as_columns(
     target: Target, prediction: Prediction, probabilities: bool = True
 ) -> list[pl.Series]:
-    columns = [pl.Series(target.name, *_typed(target, prediction.values))]
+    columns = [label_column(target, prediction.values)]
     if isinstance(target, Classes) and prediction.probabilities is not None and probabilities:
         names = [f"probability_{label_text(label)}" for label in target.labels]
         columns += map(pl.Series, names, prediction.probabilities.T)
@@ -82,8 +82,9 @@ def as_frame(before: Sequence[pl.Series], columns: Sequence[pl.Series]) -> pl.Da
     return pl.DataFrame(every[len(columns) :] + every[: len(columns)])
 
 
-def _typed(target: Target, values: list[Label]) -> tuple[Sequence[Label], type[pl.DataType]]:
-    kind = target.value_type
-    if kind is str:
-        return [*map(label_text, values)], pl.String
-    return values, {bool: pl.Boolean, int: pl.Int64, float: pl.Float64}[kind]
+def label_column(target: Target, values: list[Label]) -> pl.Series:
+    if (kind := target.value_type) is str:
+        return pl.Series(target.name, [*map(label_text, values)], pl.String)
+    return pl.Series(
+        target.name, values, {bool: pl.Boolean, int: pl.Int64, float: pl.Float64}[kind]
+    )

@@ -1,18 +1,25 @@
-"""The versions that a process has lately been asked for."""
+"""The versions and policies that a process has lately been asked for."""
 
 import threading
 from collections import OrderedDict
+from functools import partial
+from typing import Any
 
 from sqlalchemy import Connection
 
+from tabkiln.decisions.learner import PolicyLearner
+from tabkiln.decisions.policy import Policy
 from tabkiln.errors import InvalidInputError
 from tabkiln.live.replica import Replica
 from tabkiln.model import stored
 from tabkiln.model.model import Model
+from tabkiln.online.learner import Learner
 from tabkiln.online.model import OnlineModel
 from tabkiln.storage import registry
 from tabkiln.storage.database import Database
 from tabkiln.storage.references import Head, VersionKey
+
+_Entry = Model | Replica[Any]
 
 _USUAL_BYTES = 256 << 20
 _LEARNER_BYTES = 4 << 20
@@ -22,7 +29,7 @@ class Catalog:
     """A version's number is never used again, so nothing here can stand for the wrong model."""
 
     def __init__(self, most_bytes: int = _USUAL_BYTES) -> None:
-        self._entries: OrderedDict[VersionKey, tuple[Model | Replica, int]] = OrderedDict()
+        self._entries: OrderedDict[VersionKey, tuple[_Entry, int]] = OrderedDict()
         self._room = most_bytes
         self._lock = threading.Lock()
 
@@ -35,20 +42,33 @@ class Catalog:
         entry = self.entry(connection, head)
         return entry.model(connection, head) if isinstance(entry, Replica) else entry
 
-    def entry(self, connection: Connection, head: Head) -> Model | Replica:
+    def entry(self, connection: Connection, head: Head) -> Model | Replica[OnlineModel]:
         if found := self._find(head.key):
             return found
         trained = trained_model(connection, head.key)
-        loaded = trained if trained and not head.is_online else Replica(head.key, trained)
-        size = (_prepare(trained) if trained else 0) + head.is_online * _LEARNER_BYTES
+        size = _prepare(trained) if trained else 0
+        if trained and not head.is_online:
+            return self._keep(head.key, trained, size)
+        replica = Replica(head.key, partial(Learner.load, parent=trained))
+        return self._keep(head.key, replica, size + _LEARNER_BYTES)
+
+    def policy(self, head: Head) -> Replica[Policy]:
+        found = self._find(head.key) or self._keep(
+            head.key, Replica(head.key, PolicyLearner.load), _LEARNER_BYTES
+        )
+        assert isinstance(found, Replica)
+        return found
+
+    def _keep(self, key: VersionKey, loaded: _Entry, size: int) -> _Entry:
+        """Returns another thread's, if that was first."""
         with self._lock:
-            if head.key not in self._entries:
+            if key not in self._entries:
                 self._room -= size
                 while self._room < 0 and self._entries:
                     self._room += self._entries.popitem(last=False)[1][1]
-            return self._entries.setdefault(head.key, (loaded, size))[0]
+            return self._entries.setdefault(key, (loaded, size))[0]
 
-    def _find(self, key: VersionKey) -> Model | Replica | None:
+    def _find(self, key: VersionKey) -> _Entry | None:
         with self._lock:
             if key not in self._entries:
                 return None

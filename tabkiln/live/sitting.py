@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,36 +17,33 @@ from sqlalchemy import Connection
 from tabkiln.errors import BadRowError, ConflictError, TabkilnError, quoted
 from tabkiln.live import notes, versions
 from tabkiln.live.catalog import Catalog
+from tabkiln.live.ledger import Ledger, OvertakenError, until_not_overtaken
 from tabkiln.live.replica import Pupil, Replica
 from tabkiln.live.updates import Update
 from tabkiln.model.stored import Stored
 from tabkiln.model.target import Classes
 from tabkiln.online import snapshots
 from tabkiln.online.forecasts import Forecast
-from tabkiln.online.learner import BLOCK_ROWS, Learner
+from tabkiln.online.learner import Learner
 from tabkiln.online.lessons import Lesson
+from tabkiln.online.model import OnlineModel
+from tabkiln.online.replay import BLOCK_ROWS
 from tabkiln.online.scores import Period, Scoreboard
 from tabkiln.resources import Receipt
 from tabkiln.storage import (
-    log,
     references,
     registry,
     remembered,
-    replies,
     scoreboards,
     streams,
 )
 from tabkiln.storage.database import Database
 from tabkiln.storage.references import Head, VersionKey
-from tabkiln.storage.replies import Claim, KeyReusedError
+from tabkiln.storage.replies import KeyReusedError
 from tabkiln.storage.streams import Position
 from tabkiln.tables.table import Floats, Record, RecordTable
 
 _NEW = 0  # stands for the number of the version that this sitting will add
-
-
-class _OvertakenError(Exception):
-    """Something that was read without the write lock has changed since."""
 
 
 def teach(
@@ -56,22 +54,23 @@ def teach(
     pause: Callable[[], None],
 ) -> list[Receipt | TabkilnError]:
     """Each update is accepted or refused whole. Those accepted are on disk when this returns."""
-    while True:
-        try:
-            with database.turn(references.name_in(reference)) as connection:
-                head = references.resolve(connection, reference)
-                entry = catalog.entry(connection, head)
-                with (
-                    entry.pupil(connection, head)
-                    if isinstance(entry, Replica)
-                    else nullcontext(Pupil(Learner.start(entry.encoder, entry.target, entry)))
-                ) as pupil:
-                    sitting = _Sitting(connection, reference, head, pupil, pause)
-                    outcomes = [sitting.take(update) for update in updates]
-                    sitting.commit(database)
-                    return outcomes
-        except _OvertakenError:
-            continue
+
+    def attempt() -> list[Receipt | TabkilnError]:
+        with database.turn(references.name_in(reference)) as connection:
+            head = references.resolve(connection, reference)
+            entry = catalog.entry(connection, head)
+            with (
+                entry.pupil(connection, head)
+                if isinstance(entry, Replica)
+                else nullcontext(Pupil(Learner.start(entry.encoder, entry.target, entry)))
+            ) as pupil:
+                sitting = _Sitting(connection, reference, head, pupil, pause)
+                ledger = Ledger(connection, Receipt, (update.claim for update in updates))
+                outcomes = [ledger.once(x.claim, partial(sitting.take, x)) for x in updates]
+                sitting.commit(database, ledger)
+                return outcomes
+
+    return until_not_overtaken(attempt)
 
 
 @dataclass
@@ -81,7 +80,6 @@ class _Changes:
     periods: dict[int, list[Period]] = field(default_factory=lambda: defaultdict(list))
     positions: dict[str, Position] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
-    replies: dict[str, tuple[Claim, Receipt]] = field(default_factory=dict)
     receipts: list[Receipt] = field(default_factory=list)
     has_new_classes: bool = False
 
@@ -92,7 +90,7 @@ class _Sitting:
         connection: Connection,
         reference: str,
         head: Head,
-        pupil: Pupil,
+        pupil: Pupil[OnlineModel],
         pause: Callable[[], None],
     ) -> None:
         self._connection, self._reference, self._head = connection, reference, head
@@ -101,26 +99,11 @@ class _Sitting:
         self._first = None if head.is_online else snapshots.dump(pupil.learner)
         self._changes = _Changes()
 
-    def take(self, update: Update) -> Receipt | TabkilnError:
-        """An update is refused, if at all, before it has changed anything."""
-        try:
-            if update.claim and (first := self._first_receipt(update.claim)):
-                return first
-            self._check_open()
-            receipt = self._take_labels(update) if update.labels else self._take_rows(update)
-        except TabkilnError as error:
-            return error
+    def take(self, update: Update) -> Receipt:
+        self._check_open()
+        receipt = self._take_labels(update) if update.labels else self._take_rows(update)
         self._changes.receipts.append(receipt)
-        if update.claim:
-            self._changes.replies[update.claim.key] = update.claim, receipt
         return receipt
-
-    def _first_receipt(self, claim: Claim) -> Receipt | None:
-        if earlier := self._changes.replies.get(claim.key):
-            claim.require_same(earlier[0].fingerprint)
-            return earlier[1]
-        body = replies.find(self._connection, claim)
-        return None if body is None else Receipt.model_validate_json(body)
 
     def _check_open(self) -> None:
         head = self._head
@@ -170,7 +153,7 @@ class _Sitting:
 
     def _predict_and_learn(self, lesson: Lesson) -> tuple[Floats, NDArray[np.bool_]]:
         model = self._pupil.model
-        known = np.concatenate([np.array([model.last_label], float), lesson.truth])
+        known = np.concatenate([[model.last_label], lesson.truth])
         last_labels = known[np.arange(len(lesson.lags)) - lesson.lags]
         # The learner itself predicts only a block at a time.
         whole = model.blend(lesson.rows) if lesson.lags[-1] >= BLOCK_ROWS else None
@@ -234,16 +217,12 @@ class _Sitting:
             offset=None,
         )
 
-    def commit(self, database: Database) -> None:
-        changes = self._changes
-        if not (changes.lessons or changes.replies):
-            return
-        with database.write(self._connection) as connection:
-            if changes.lessons:
-                self._write_lessons(self._start_version() if self._first else self._head.key)
-            for claim, receipt in changes.replies.values():
-                if not replies.add(connection, claim, receipt.model_dump_json()):
-                    raise _OvertakenError
+    def commit(self, database: Database, ledger: Ledger[Receipt]) -> None:
+        if self._changes.lessons or ledger.new:
+            with database.write(self._connection) as connection:
+                if self._changes.lessons:
+                    self._write_lessons(self._start_version() if self._first else self._head.key)
+                ledger.write(connection)
 
     def _start_version(self) -> VersionKey:
         references.lock(self._connection, self._name)
@@ -251,7 +230,7 @@ class _Sitting:
             self._first is None
             or references.resolve(self._connection, self._reference) != self._head
         ):
-            raise _OvertakenError
+            raise OvertakenError
         key = versions.branch(self._connection, self._head, self._pupil.model, self._first, 0)
         for receipt in self._changes.receipts:
             receipt.version = key.version
@@ -262,15 +241,12 @@ class _Sitting:
         own = self._board(self._version) or Scoreboard()
         learned = model.step - self._head.step
         if not scoreboards.write(connection, key, own, changes.periods[self._version], learned):
-            raise _OvertakenError
+            raise OvertakenError
         for version, board in changes.boards.items():
             if board and version != self._version:
                 other = VersionKey(self._name, version)
                 scoreboards.write(connection, other, board, changes.periods[version], 0)
-        if self._pupil.needs_snapshot:  # which would trim these lessons at once
-            self._pupil.save(connection, key)
-        else:
-            log.append(connection, key, changes.lessons)
+        self._pupil.record(connection, key, changes.lessons)
         if changes.has_new_classes and isinstance(model.target, Classes):
             registry.set_classes(connection, key, model.target.labels)
         streams.advance(connection, self._name, changes.positions)

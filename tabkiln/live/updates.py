@@ -7,8 +7,6 @@ from tabkiln.specs import LateLabel
 from tabkiln.storage.replies import Claim
 from tabkiln.tables.table import Record
 
-MOST_ROWS = 100_000  # in one batch
-
 
 @dataclass(frozen=True)
 class Update:

@@ -5,7 +5,7 @@ from sqlalchemy import Connection
 from tabkiln.errors import ConflictError, InvalidInputError, quoted
 from tabkiln.live.catalog import trained_model
 from tabkiln.model.stored import Stored
-from tabkiln.model.target import Classes, Quantity, label_text
+from tabkiln.model.target import Classes, Quantity
 from tabkiln.online import snapshots
 from tabkiln.online.learner import Learner
 from tabkiln.online.model import OnlineModel
@@ -19,12 +19,7 @@ def create(connection: Connection, spec: BlankModel) -> VersionKey:
     if spec.classes is None:
         target: Classes | Quantity = Quantity(name=spec.target)
     else:
-        texts = [label_text(label) for label in spec.classes]
-        if len(set(texts)) < len(texts) or not all(text and text == text.strip() for text in texts):
-            raise InvalidInputError(
-                "classes: each must differ, with no empty text or outer spaces."
-            )
-        target = Classes(name=spec.target, labels=spec.classes)
+        target = Classes.declared(spec.target, spec.classes, "classes")
     learner = Learner.start(Encoder.unfitted(spec.features), target)
     summary = registry.summarise(learner.model.encoder, target, kind="online")
     key = registry.register(connection, spec.name, summary, None)
@@ -58,7 +53,7 @@ def restore(connection: Connection, reference: str, step: int, freeze: bool) -> 
     if freeze and not head.alias:
         raise InvalidInputError("frozen: only an alias can be frozen, and the reference has none.")
     snapshot = log.fetch_snapshot(connection, head.key, step)
-    model = snapshots.load(snapshot, trained_model(connection, head.key)).model
+    model = Learner.load(snapshot, trained_model(connection, head.key)).model
     key = branch(connection, head, model, snapshot, step)
     if freeze and head.alias:
         aliasing.point(connection, key, head.alias, frozen=True)

@@ -64,6 +64,11 @@ def network_arrays(networks: Sequence[Network]) -> dict[str, NDArray[Any]]:
     }
 
 
+def prefixed(prefix: str, holder: object) -> dict[str, NDArray[Any]]:
+    """The arrays that are an object's fields, named so that `under` finds them."""
+    return {f"{prefix}.{name}": array for name, array in vars(holder).items()}
+
+
 def under(arrays: Mapping[str, NDArray[Any]], prefix: str) -> dict[str, NDArray[Any]]:
     names = (name.partition(".") for name in arrays)
     return {rest: arrays[f"{first}.{rest}"] for first, _, rest in names if first == prefix}

@@ -36,6 +36,15 @@ class Classes(BaseModel, frozen=True):
         labels = column.read(pl.Series(texts)).drop_nulls().unique().sort()
         return cls(name=column.name, labels=labels.to_list())
 
+    @classmethod
+    def declared(cls, name: str, labels: list[Label], setting: str) -> Self:
+        texts = [label_text(label) for label in labels]
+        if len(set(texts)) < len(texts) or not all(text and text == text.strip() for text in texts):
+            raise InvalidInputError(
+                f"{setting}: each must differ, with no empty text or outer spaces."
+            )
+        return cls(name=name, labels=labels)
+
     def with_labels(self, more: list[Label]) -> "Classes":
         return Classes(name=self.name, labels=self.labels + more)
 
@@ -68,13 +77,13 @@ class Classes(BaseModel, frozen=True):
     def answers(self, pooled: Floats) -> Floats:
         return pooled
 
-    def find(self, label: Label, setting: str) -> int:
-        place = self._index[label_text(label)]
-        if place == UNKNOWN:
+    def place(self, label: Label) -> int:
+        return self._index[label_text(label)]
+
+    def find(self, label: Label, setting: str, noun: str = "classes") -> int:
+        if (place := self.place(label)) == UNKNOWN:
             known = listed(map(label_text, self.labels))
-            raise InvalidInputError(
-                f"{setting}: {quoted(label)} is not one of the classes {known}."
-            )
+            raise InvalidInputError(f"{setting}: {quoted(label)} is not one of the {noun} {known}.")
         return place
 
     def refusal(self, row: int, text: str, may_add: bool) -> BadRowError:
@@ -152,9 +161,9 @@ class Quantity(BaseModel, frozen=True):
 Target = Classes | Quantity
 
 
-def limit_answers(target: Target, rows: int) -> None:
+def limit_answers(target: Target, rows: int, noun: str = "classes") -> None:
     """For rows whose probabilities must all be in memory at once."""
     if rows > (most := _MOST_ANSWERS // target.outputs):
         raise TooLargeError(
-            f"With {target.outputs:,} classes, the limit is {most:,} rows at a time."
+            f"With {target.outputs:,} {noun}, the limit is {most:,} rows at a time."
         )

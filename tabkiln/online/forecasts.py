@@ -7,11 +7,12 @@ import numpy as np
 
 from tabkiln.model.model import Model, Prediction
 from tabkiln.model.target import Classes, Target
-from tabkiln.online.model import OnlineModel, Rows
+from tabkiln.online.learned import Rows
+from tabkiln.online.model import OnlineModel
+from tabkiln.specs import LARGEST_VALUE
 from tabkiln.tables.table import Floats, Table
 
 FORECASTERS = ("model", "parent", "last_label")
-_LARGEST = 1e100  # sums of its square stay finite
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Forecast:
             losses, others = -np.log(np.fmax(given, 1e-15)), self.values == truth[:, None]
         else:
             with np.errstate(over="ignore"):
-                others = np.minimum(np.abs(self.values - truth[:, None]), _LARGEST)
+                others = np.minimum(np.abs(self.values - truth[:, None]), LARGEST_VALUE)
             losses = others**2
         tallies = np.stack([np.ones_like(losses), losses, others], axis=2)
         return np.where(np.isnan(self.values)[:, :, None], 0, tallies)

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from tabkiln.errors import BadRowError, quoted
 from tabkiln.model import stored
 from tabkiln.model.target import Classes, Quantity, limit_answers
-from tabkiln.online.model import OnlineModel, Rows
+from tabkiln.online.learned import Learned, Rows
+from tabkiln.online.model import OnlineModel
 from tabkiln.specs import MAX_CLASSES, Label
 from tabkiln.tables.encoding import Encoded, Encoder
 from tabkiln.tables.levels import Level, distinct
-from tabkiln.tables.table import Floats, RecordTable
+from tabkiln.tables.table import Floats, RecordTable, Table
 
 MOST_NEW_LEVELS = 1000  # in each column
 _LONGEST_NAME = 1000  # of a new level or class
@@ -41,9 +42,12 @@ class News(stored.Description):
 class Lesson:
     news: News
     rows: Rows
-    truth: Floats  # places among the classes, or values in the target's own units
+    truth: Floats  # places among the classes, or values in the target's own units, or rewards
     # For each row, how many earlier rows had no label yet when it was predicted.
     lags: NDArray[np.int64]
+
+    def __getitem__(self, rows: slice | NDArray[np.int64]) -> "Lesson":
+        return Lesson(self.news, self.rows[rows], self.truth[rows], self.lags[rows])
 
     @classmethod
     def read(
@@ -59,11 +63,8 @@ class Lesson:
             classes, truth = _read_classes(target, table, new_classes)
         else:
             truth = _read_values(target, table)
-        encoded = model.encode(table)
-        gaps = not (model.parent or model.encoder.flagged) and np.isnan(encoded.numbers).any()
-        if news := News(levels=_new_levels(model, encoded), classes=classes, gaps=bool(gaps)):
-            encoded = news.applied_to(model.encoder).encode(table, np.float64)
-        return cls(news, model.rows(encoded), truth, lags)
+        trained = model.parent.encoder if model.parent else None
+        return cls(*read_inputs(model, table, classes, trained), truth, lags)
 
     def dump(self) -> stored.Stored:
         return stored.pack(self.news, vars(self.rows) | {"truth": self.truth, "lags": self.lags})
@@ -74,11 +75,26 @@ class Lesson:
         return cls(news, Rows(arrays["numbers"], arrays["codes"]), arrays["truth"], arrays["lags"])
 
 
-def _new_levels(model: OnlineModel, encoded: Encoded) -> dict[str, list[Level]]:
+def read_inputs(
+    model: Learned, table: Table, classes: list[Label], trained: Encoder | None = None
+) -> tuple[News, Rows]:
+    """The rows, as the model will encode them once it has made room. `trained` is its parent's."""
+    encoded = model.encode(table)
+    gaps = not (trained or model.encoder.flagged) and bool(np.isnan(encoded.numbers).any())
+    if news := News(
+        levels=_new_levels(model.encoder, trained, encoded), classes=classes, gaps=gaps
+    ):
+        encoded = news.applied_to(model.encoder).encode(table, np.float64)
+    return news, model.rows(encoded)
+
+
+def _new_levels(
+    encoder: Encoder, trained: Encoder | None, encoded: Encoded
+) -> dict[str, list[Level]]:
     new = {}
-    for place, column in enumerate(model.encoder.categories):
-        trained = len(model.parent.encoder.categories[place].levels) if model.parent else 0
-        room = trained + MOST_NEW_LEVELS - len(column.levels)
+    for place, column in enumerate(encoder.categories):
+        inherited = len(trained.categories[place].levels) if trained else 0
+        room = inherited + MOST_NEW_LEVELS - len(column.levels)
         unseen = encoded.unseen.get(column.name, ())
         if levels := [level for level in unseen if len(level or "") <= _LONGEST_NAME][:room]:
             new[column.name] = levels

@@ -6,11 +6,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tabkiln.online.model import Rows
+from tabkiln.online.learned import Rows
 from tabkiln.tables.table import Floats
 
 BATCH_ROWS = 64
-_HORIZONS = np.array([[128], [4096]])  # the mean age of the rows that each network replays
 _MOST_ROWS, _LEAST_ROWS, _MOST_CELLS = 4096, 256, 1_000_000
 _SCALING_ROWS = 512
 _GOLDEN = (5**0.5 - 1) / 2
@@ -22,7 +21,7 @@ class Memory:
 
     numbers: Floats
     codes: NDArray[np.int32]
-    targets: Floats  # places among the classes, or values in the target's network units
+    targets: Floats  # places among the classes, values in the target's network units, or rewards
 
     @classmethod
     def empty(cls, numbers: int, categories: int) -> Self:
@@ -39,15 +38,17 @@ class Memory:
         self.numbers[places], self.codes[places] = rows.numbers, rows.codes
         self.targets[places] = targets
 
-    def draw(self, step: int, span: int, fresh: int, turn: int) -> NDArray[np.int64]:
+    def draw(
+        self, step: int, span: int, fresh: int, turn: int, horizons: tuple[int, ...]
+    ) -> NDArray[np.int64]:
         """A batch of places for each network: the last `fresh` rows, and others of the last `span`.
 
         They are evenly spaced quantiles, moved along at each turn, so there is no random state.
         """
         span, others = min(span, len(self)), BATCH_ROWS - fresh
         quantiles = (np.arange(others) + turn * _GOLDEN % 1) / others
-        ages = np.empty((len(_HORIZONS), BATCH_ROWS), np.int64)
-        ages[:, :others] = -_HORIZONS * np.log1p(quantiles * np.expm1(-span / _HORIZONS))
+        ages, means = np.empty((len(horizons), BATCH_ROWS), np.int64), np.array(horizons)[:, None]
+        ages[:, :others] = -means * np.log1p(quantiles * np.expm1(-span / means))
         ages[:, others:] = np.arange(fresh)
         return (step - 1 - ages) % len(self)
 

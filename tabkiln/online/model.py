@@ -7,40 +7,24 @@ parent. The mix takes over from the parent only as far as it has proved better.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from tabkiln.model.model import Model, Prediction
-from tabkiln.model.network import CHUNK_ROWS, Network
+from tabkiln.model.network import CHUNK_ROWS
 from tabkiln.model.readout import Readout, reweighted
-from tabkiln.model.target import Classes, Target
-from tabkiln.online.mixer import Mixer
+from tabkiln.model.stored import prefixed
+from tabkiln.model.target import Classes
+from tabkiln.online.learned import Learned, Rows
 from tabkiln.online.neighbours import Keys, Neighbours
-from tabkiln.tables.encoding import Encoded, Encoder
+from tabkiln.tables.encoding import Encoded
 from tabkiln.tables.levels import UNKNOWN
 from tabkiln.tables.table import Floats, Table
 
-FURTHEST = (
-    8.0  # spreads from the target's center, past which a value is learned as if it were there
-)
+_FURTHEST = 8.0  # spreads from the center, past which a target is learned as if it were there
 _LEAST_PROBABILITY = 1e-4  # so that no certainty of the parent's is too deep to unlearn
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Encoded rows. The parent's answers are the last columns of `numbers`."""
-
-    numbers: Floats
-    codes: NDArray[np.int32]
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def __getitem__(self, rows: slice) -> "Rows":
-        return Rows(self.numbers[rows], self.codes[rows])
 
 
 @dataclass(frozen=True)
@@ -52,33 +36,27 @@ class Judgement:
     mixed: Floats
 
 
-@dataclass
-class OnlineModel:
-    """Learning changes the network's weights in place, and only ever replaces the other fields."""
+@dataclass(kw_only=True)
+class OnlineModel(Learned):
+    """The parent's answers are the last columns of its rows' `numbers`."""
 
-    encoder: Encoder
-    target: Target
     parent: Model | None
-    network: Network
     neighbours: Neighbours
-    mixer: Mixer
     errors: Floats  # the latest absolute errors of a regression, in the target's network units
-    center: float = 0.0  # of those units
-    spread: float = 1.0
     evidence: float = 0.0  # the log-odds that the mix is better than the parent
-    last_label: float | None = None
-    step: int = 0
+    last_label: float = math.nan
 
-    def frozen(self) -> Self:
-        return replace(self, network=self.network.clone())
+    def add_outputs(self, count: int) -> None:
+        errors = np.pad(self.neighbours.errors, [(0, count), (0, 0)])
+        self.neighbours = replace(self.neighbours, errors=errors)
+
+    def own_arrays(self) -> dict[str, NDArray[Any]]:
+        scalars = np.array([self.evidence, self.last_label])
+        return {"errors": self.errors, "scalars": scalars} | prefixed("neighbours", self.neighbours)
 
     def predict(self, table: Table, interval: float | None = None) -> Prediction:
         encoded = self.encode(table)
         return self.read_out(self.answer(encoded), interval, encoded.warnings)
-
-    def encode(self, table: Table) -> Encoded:
-        """In float64, since no rows need have been seen to say where a column's values lie."""
-        return self.encoder.encode(table, np.float64)
 
     def answer(self, encoded: Encoded) -> Floats:
         return self.blend(self.rows(encoded))
@@ -104,7 +82,7 @@ class OnlineModel:
 
     def rows(self, encoded: Encoded) -> Rows:
         if self.parent is None:
-            return Rows(encoded.numbers.astype(float, copy=False), encoded.codes)
+            return super().rows(encoded)
         counts = [len(column.levels) for column in self.parent.encoder.categories]
         known = np.where(encoded.codes < counts, encoded.codes, np.int32(UNKNOWN))
         answers = self.parent.blend(encoded.numbers.astype(np.float32), known)
@@ -120,9 +98,7 @@ class OnlineModel:
         )
 
     def judge(self, rows: Rows, lags: NDArray[np.int64] | None = None) -> Judgement:
-        features = self.network.features(
-            torch.from_numpy(rows.numbers[None]), torch.from_numpy(self.slots(rows.codes)[None])
-        )
+        features = self.features(rows)
         keys = np.ascontiguousarray(features.numpy()[-1].T)
         opinions = np.concatenate(
             [
@@ -132,10 +108,6 @@ class OnlineModel:
             ]
         )
         return Judgement(keys, opinions, self.mixer.mix(opinions))
-
-    def slots(self, codes: NDArray[np.int32]) -> NDArray[np.int32]:
-        """Levels share vectors where a column has more of them than the network has room for."""
-        return np.fmod(codes, np.array(self.network.architecture.levels, np.int32))
 
     def base(self, numbers: Floats) -> Floats:
         """The parent's opinion, (outputs, rows)."""
@@ -147,7 +119,7 @@ class OnlineModel:
         return base
 
     def standardised(self, values: Floats) -> Floats:
-        return np.minimum(np.maximum((values - self.center) / self.spread, -FURTHEST), FURTHEST)
+        return np.minimum(np.maximum((values - self.center) / self.spread, -_FURTHEST), _FURTHEST)
 
     def own(self, mixed: Floats) -> Floats:
         """A mix's answers, (outputs, rows): probabilities, or values in network units."""

@@ -32,11 +32,11 @@ def architecture(encoder: Encoder, numbers: int, outputs: int) -> Architecture:
     )
 
 
-def trial(shape: Architecture) -> Trial:
+def trial(shape: Architecture, rate: float = 0) -> Trial:
     """Momentum is low because it would carry on towards rows that the stream has left behind."""
     return Trial(
         family="mlp", recipe="tuned", hidden=list(shape.hidden), activation=shape.activation,
-        dropout=0, optimizer="adamw", learning_rate=0.01, weight_decay=0.02, epochs=1, batch_size=1,
+        dropout=0, optimizer="adamw", learning_rate=rate, weight_decay=0.02, epochs=1, batch_size=1,
         degree=1, init="he", init_scale=1, gradient_clip=None, early_stopping=None, frequency=None,
         number=0, architecture=shape, beta1=0.5,
     )  # fmt: skip

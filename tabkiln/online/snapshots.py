@@ -1,29 +1,28 @@
 """The stored form of a learner: all that it needs to go on exactly as it would have."""
 
+from typing import Any, NamedTuple
+
 import torch
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field
+from torch import Tensor
 
 from tabkiln.model import stored
-from tabkiln.model.model import Model
 from tabkiln.model.network import Architecture
 from tabkiln.model.target import Target
-from tabkiln.online.learner import Learner, Progress
 from tabkiln.online.memory import Memory
 from tabkiln.online.mixer import Mixer
-from tabkiln.online.model import OnlineModel
-from tabkiln.online.neighbours import Neighbours
+from tabkiln.online.replay import Progress, Replayer
 from tabkiln.tables.encoding import Encoder
 
 
 class _Plain(BaseModel, from_attributes=True):
-    """The model's fields that need no arrays."""
+    """The fields of `Learned` that need no arrays."""
 
     encoder: Encoder
     target: Target = Field(discriminator="task")
     center: float
     spread: float
-    evidence: float
-    last_label: float | None
     step: int
 
 
@@ -33,33 +32,32 @@ class _Snapshot(stored.Description):
     progress: Progress
 
 
-def dump(learner: Learner) -> stored.Stored:
+class Unpacked(NamedTuple):
+    fields: dict[str, Any]  # of `Learned`
+    arrays: dict[str, NDArray[Any]]  # among them, its `own_arrays`
+    state: tuple[Memory, Progress, Tensor]  # the rest of a `Replayer`
+
+
+def dump(learner: Replayer[Any]) -> stored.Stored:
     model = learner.model
     description = _Snapshot(
         model=_Plain.model_validate(model),
         architecture=model.network.architecture,
         progress=learner.progress,
     )
-    arrays = stored.network_arrays([model.network])
-    arrays |= {"errors": model.errors, "moments": learner.moments.numpy()}
-    parts = {"memory": learner.memory, "mixer": model.mixer, "neighbours": model.neighbours}
-    for prefix, part in parts.items():
-        arrays |= {f"{prefix}.{name}": array for name, array in vars(part).items()}
-    return stored.pack(description, arrays)
+    arrays = stored.network_arrays([model.network]) | {"moments": learner.moments.numpy()}
+    arrays |= stored.prefixed("memory", learner.memory) | stored.prefixed("mixer", model.mixer)
+    return stored.pack(description, arrays | model.own_arrays())
 
 
-def load(snapshot: stored.Stored, parent: Model | None) -> Learner:
+def unpack(snapshot: stored.Stored) -> Unpacked:
     description, arrays = stored.unpack(snapshot, _Snapshot)
-    model = OnlineModel(
-        **dict(description.model),
-        parent=parent,
-        network=stored.networks_from(arrays, [description.architecture])[0],
-        neighbours=Neighbours(**stored.under(arrays, "neighbours")),
-        mixer=Mixer(**stored.under(arrays, "mixer")),
-        errors=arrays["errors"],
-    )
+    fields = dict(description.model) | {
+        "network": stored.networks_from(arrays, [description.architecture])[0],
+        "mixer": Mixer(**stored.under(arrays, "mixer")),
+    }
     memory, moments = Memory(**stored.under(arrays, "memory")), torch.from_numpy(arrays["moments"])
-    return Learner(model, memory, moments, description.progress)
+    return Unpacked(fields, arrays, (memory, description.progress, moments))
 
 
 def to_drop(steps: list[int]) -> int:

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from tabkiln.model.model import Model
 from tabkiln.model.target import Classes
-from tabkiln.online.model import Judgement, OnlineModel, Rows
+from tabkiln.online.learned import Rows
+from tabkiln.online.model import Judgement, OnlineModel
 from tabkiln.online.neighbours import VIEWS
 from tabkiln.tables.table import Floats
 

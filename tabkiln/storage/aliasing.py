@@ -35,7 +35,7 @@ def point(connection: Connection, key: VersionKey, alias: str, frozen: bool | No
         {} if frozen is None else {"frozen": frozen}
     )
     connection.execute(
-        upsert(connection, aliases)
+        upsert(connection.dialect, aliases)
         .values(**key._asdict(), alias=alias, history=history, frozen=bool(frozen))
         .on_conflict_do_update(index_elements=["name", "alias"], set_=change)
     )

@@ -4,13 +4,24 @@ import fcntl
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
-from sqlalchemy import URL, Connection, Float, Table, create_engine, event, make_url, text
+from sqlalchemy import (
+    URL,
+    Connection,
+    Dialect,
+    Float,
+    Table,
+    create_engine,
+    event,
+    make_url,
+    select,
+    text,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
@@ -20,6 +31,8 @@ from sqlalchemy.sql.functions import FunctionElement
 from tabkiln.errors import StoreUnavailableError
 from tabkiln.settings import Settings
 from tabkiln.storage.glance import Glance
+
+T = TypeVar("T")
 
 
 class LockTimeoutError(Exception):
@@ -32,6 +45,7 @@ UNAVAILABLE = (
     *(psycopg.OperationalError, sqlite3.OperationalError, TimeoutError),  # from a glance
 )
 _PATIENCE = 30
+_MOST_IN = 10_000
 _TURNS = 1024  # names share this many locks
 _TAKE_TURN = text("SELECT pg_advisory_xact_lock(1, :turn)")
 
@@ -157,6 +171,18 @@ def _postgresql_now(*_: Any, **__: Any) -> str:
     return "date_part('epoch', clock_timestamp())"
 
 
-def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
+_NOW = select(Now())
+
+
+def now(connection: Connection) -> float:
+    return connection.execute(_NOW).scalar_one()
+
+
+def upsert(dialect: Dialect, table: Table) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that takes ON CONFLICT."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    return sqlite.insert(table) if dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def in_runs(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Short enough for one IN."""
+    return (items[start : start + _MOST_IN] for start in range(0, len(items), _MOST_IN))

@@ -1,14 +1,30 @@
 """What is known of each dataset. Its cells are in the file store."""
 
 from typing import Any
+from uuid import uuid4
 
 from sqlalchemy import Connection, Text, cast, delete, insert, select
 
 from tabkiln.errors import ConflictError, NotFoundError, quoted
+from tabkiln.reading.files import ReadFile
 from tabkiln.resources import Dataset, NewDataset, Page
 from tabkiln.storage.database import Now
 from tabkiln.storage.pages import newest_first
 from tabkiln.storage.schema import UNFINISHED, aliases, datasets, jobs, validations, watches
+from tabkiln.tables.columns import describe
+
+
+def described(file: ReadFile, name: str, sha256: str, day_first: bool | None = None) -> NewDataset:
+    columns, warnings = describe(file.table, file.declared_text, day_first)
+    return NewDataset(
+        id=uuid4().hex,
+        name=name,
+        reading=file.reading,
+        sha256=sha256,
+        rows=file.table.rows,
+        columns=columns,
+        warnings=file.warnings + warnings,
+    )
 
 
 def add(connection: Connection, dataset: NewDataset) -> Dataset:

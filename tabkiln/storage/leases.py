@@ -42,7 +42,7 @@ class Lease:
                 for trial in ended
             ]
             # An earlier attempt may have written the same trials.
-            insert = upsert(connection, trials)
+            insert = upsert(connection.dialect, trials)
             again = {"report": insert.excluded.report}
             connection.execute(
                 insert.on_conflict_do_update(index_elements=["job", "number"], set_=again), rows

@@ -14,6 +14,11 @@ from tabkiln.storage.schema import STORED, heads, lessons, snapshots
 
 KEPT_SNAPSHOTS = 20
 _APPEND = insert(lessons)
+_ADVANCE = (
+    update(heads)
+    .where(heads.c.name == bindparam("model"), heads.c.version == bindparam("number"))
+    .values(step=heads.c.step + bindparam("rows"))
+)
 _AFTER = (
     select(lessons.c.step, *lessons.c[STORED])
     .where(lessons.c.name == bindparam("name"), lessons.c.version == bindparam("version"))
@@ -26,6 +31,10 @@ def append(connection: Connection, key: VersionKey, by_step: Mapping[int, Stored
     """Each lesson is filed under the step that the version had before it."""
     rows = [key._asdict() | {"step": step} | vars(lesson) for step, lesson in by_step.items()]
     connection.execute(_APPEND, rows)
+
+
+def advance(connection: Connection, key: VersionKey, rows: int) -> None:
+    connection.execute(_ADVANCE, {"model": key.name, "number": key.version, "rows": rows})
 
 
 def since(connection: Connection, key: VersionKey, step: int) -> Iterator[tuple[int, Stored]]:

@@ -17,7 +17,7 @@ from tabkiln.specs import Label
 from tabkiln.storage import aliasing
 from tabkiln.storage.database import Now, upsert
 from tabkiln.storage.pages import paged
-from tabkiln.storage.references import LATEST, PRODUCTION, Head, VersionKey, lock, name_in, resolve
+from tabkiln.storage.references import LATEST, PRODUCTION, VersionKey, lock, name_in, resolve
 from tabkiln.storage.schema import (
     STORED,
     UNFINISHED,
@@ -52,8 +52,16 @@ def register(
     step: int = 0,
 ) -> VersionKey:
     """Add a version. It goes live if it is the model's only one, or if it is promoted."""
+    facts = {"job": job_id, "parent": summary.parent, "summary": summary.model_dump(mode="json")}
+    key = add_version(connection, name, facts | (vars(model) if model else {}), step)
+    if promote or PRODUCTION not in aliasing.of_model(connection, name):
+        aliasing.point(connection, key, PRODUCTION)
+    return key
+
+
+def add_version(connection: Connection, name: str, facts: dict[str, Any], step: int) -> VersionKey:
     number = connection.execute(
-        upsert(connection, models)
+        upsert(connection.dialect, models)
         .values(name=name, last_version=1)
         .on_conflict_do_update(
             index_elements=["name"], set_={"last_version": models.c.last_version + 1}
@@ -61,23 +69,13 @@ def register(
         .returning(models.c.last_version)
     ).scalar_one()
     key = VersionKey(name, number)
-    facts = {
-        "job": job_id,
-        "parent": summary.parent,
-        "summary": summary.model_dump(mode="json"),
-        "created_at": Now(),
-    }
-    connection.execute(
-        insert(versions).values(key._asdict() | facts | (vars(model) if model else {}))
-    )
+    connection.execute(insert(versions).values(**key._asdict(), **facts, created_at=Now()))
     connection.execute(insert(heads).values(**key._asdict(), step=step, scores="{}"))
-    if promote or PRODUCTION not in aliasing.of_model(connection, name):
-        aliasing.point(connection, key, PRODUCTION)
     return key
 
 
-def describe(connection: Connection, head: Head) -> Version:
-    key = head.key
+def describe(connection: Connection, reference: str) -> Version:
+    key = (head := resolve(connection, reference)).key
     row = _read(connection, key, "summary", "job", "checksum", "created_at")
     query = select(versions.c.version, versions.c.parent).where(versions.c.name == key.name)
     parents: dict[int, int | None] = dict(connection.execute(query).tuples().all())
@@ -118,7 +116,7 @@ def page(connection: Connection, cursor: str | None, limit: int) -> Page[Version
         aliases.c.alias == PRODUCTION, aliases.c.name > (cursor or "")
     )
     names = connection.scalars(query.order_by(aliases.c.name).limit(limit + 1)).all()
-    items = [describe(connection, resolve(connection, name)) for name in names]
+    items = [describe(connection, name) for name in names]
     return paged(items, list(names), limit)
 
 
@@ -131,7 +129,7 @@ def version_page(
         versions.c.name == name, versions.c.version < (cursor or 2**31 - 1)
     )
     numbers = connection.scalars(query.order_by(versions.c.version.desc()).limit(limit + 1)).all()
-    items = [describe(connection, resolve(connection, f"{name}@{number}")) for number in numbers]
+    items = [describe(connection, f"{name}@{number}") for number in numbers]
     return paged(items, list(numbers), limit)
 
 

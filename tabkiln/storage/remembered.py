@@ -7,12 +7,11 @@ from uuid import uuid4
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from tabkiln.storage.database import Now
+from tabkiln.storage.database import Now, in_runs
 from tabkiln.storage.references import VersionKey
 from tabkiln.storage.schema import remembered
 
 _ID = re.compile(r"[0-9a-f]{32}")
-_IDS_A_QUERY = 10_000
 
 
 class Remembered(NamedTuple):
@@ -33,14 +32,11 @@ def add(
 def find(connection: Connection, name: str, ids: Sequence[str]) -> dict[str, Remembered]:
     query = select(remembered.c.id, *remembered.c[Remembered._fields])
     query = query.where(remembered.c.name == name, remembered.c.expires_at > Now())
-    possible = list(filter(_ID.fullmatch, ids))
-    return {
-        row.id: Remembered(*row[1:])
-        for start in range(0, len(possible), _IDS_A_QUERY)
-        for row in connection.execute(
-            query.where(remembered.c.id.in_(possible[start : start + _IDS_A_QUERY]))
-        )
-    }
+    runs = in_runs([*filter(_ID.fullmatch, ids)])
+    rows = (
+        row for run in runs for row in connection.execute(query.where(remembered.c.id.in_(run)))
+    )
+    return {row.id: Remembered(*row[1:]) for row in rows}
 
 
 def settle(connection: Connection, labels: Mapping[str, str]) -> None:

@@ -1,17 +1,20 @@
 """The first reply to each idempotency key, kept in the same transaction as the effect."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple, Self
 
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, Dialect, Insert, bindparam, delete, select, update
 
 from tabkiln.errors import ConflictError
-from tabkiln.storage.database import Now, upsert
+from tabkiln.storage.database import Now, in_runs, upsert
 from tabkiln.storage.schema import replies
 
 KEPT_SECONDS = 7 * 24 * 3600
-_FIND = select(replies.c.fingerprint, replies.c.body).where(replies.c.key == bindparam("key"))
+_FIND = select(*replies.c["key", "fingerprint", "body"]).where(
+    replies.c.key.in_(bindparam("keys", expanding=True))
+)
 
 
 class KeyReusedError(ConflictError):
@@ -34,25 +37,34 @@ class Claim(NamedTuple):
             raise KeyReusedError
 
 
-def find(connection: Connection, claim: Claim) -> str | None:
-    if (first := connection.execute(_FIND, {"key": claim.key}).first()) is None:
-        return None
-    claim.require_same(first.fingerprint)
-    return str(first.body)
+class First(NamedTuple):
+    fingerprint: str
+    body: str
 
 
-def add(connection: Connection, claim: Claim, body: str | None) -> bool:
-    """Whether the key was new. A concurrent request with it waits here for the first to end."""
-    statement = upsert(connection, replies).values(**claim._asdict(), body=body, created_at=Now())
-    return (
-        connection.scalar(statement.on_conflict_do_nothing().returning(replies.c.key)) is not None
-    )
+def find(connection: Connection, keys: Sequence[str]) -> dict[str, First]:
+    rows = (row for run in in_runs(keys) for row in connection.execute(_FIND, {"keys": run}))
+    return {key: First(*first) for key, *first in rows}
+
+
+def add(connection: Connection, bodies: Mapping[Claim, str | None]) -> bool:
+    """Whether all the keys were new. A concurrent request with one waits here for it to end."""
+    rows = [claim._asdict() | {"body": bodies[claim]} for claim in sorted(bodies)]
+    return len(connection.execute(_adding(connection.dialect), rows).all()) == len(rows)
+
+
+@cache
+def _adding(dialect: Dialect) -> Insert:
+    statement = upsert(dialect, replies).values(created_at=Now())
+    return statement.on_conflict_do_nothing().returning(replies.c.key)
 
 
 def once(connection: Connection, claim: Claim, effect: Callable[[], str]) -> str:
     """The reply of `effect`, which runs only if the key is new."""
-    if not add(connection, claim, None):
-        return str(find(connection, claim))
+    if not add(connection, {claim: None}):
+        first = find(connection, [claim.key])[claim.key]
+        claim.require_same(first.fingerprint)
+        return first.body
     body = effect()
     connection.execute(update(replies).where(replies.c.key == claim.key).values(body=body))
     return body

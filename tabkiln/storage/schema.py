@@ -17,6 +17,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    text,
 )
 
 metadata = MetaData(
@@ -29,6 +30,7 @@ metadata = MetaData(
 )
 
 UNFINISHED = ("queued", "running")
+POLICY_MARK = "@"  # begins the name of a policy's version, as a reference cuts its name there
 STORED = ("description", "tensors", "checksum")
 
 
@@ -37,7 +39,7 @@ def _stored(nullable: bool = False) -> list[Column[Any]]:
     return [Column(name, kind, nullable=nullable) for name, kind in kinds.items()]
 
 
-def _of_a_version(name: str, *columns: Column[Any]) -> Table:
+def _of_a_version(name: str, *columns: Column[Any] | Index) -> Table:
     """A table whose rows go when their version does."""
     return Table(
         name,
@@ -147,6 +149,47 @@ periods = _of_a_version(
     Column("step", BigInteger, nullable=False),
     Column("at", Double, nullable=False),
     Column("sums", JSON, nullable=False),
+)
+
+policies = _of_a_version(
+    "policies",
+    Column("spec", JSON, nullable=False),
+    Column("dataset", Text),
+    Column("decisions", BigInteger, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+_UNREWARDED = text("reward IS NULL")
+decisions = _of_a_version(
+    "decisions",
+    Column("number", BigInteger, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("context", LargeBinary, nullable=False),
+    Column("action", Integer, nullable=False),
+    Column("probability", Double, nullable=False),
+    Column("offered", Integer, nullable=False),
+    Column("allowed", JSON(none_as_null=True)),
+    Column("reward", Double),
+    Column("defaulted", Boolean, nullable=False),
+    Index(
+        "ix_decisions_waiting",
+        "name",
+        "version",
+        "at",
+        sqlite_where=_UNREWARDED,
+        postgresql_where=_UNREWARDED,
+    ),
+)
+
+tallies = _of_a_version(
+    "tallies",
+    Column("start", BigInteger, primary_key=True),
+    Column("action", BigInteger, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("decisions", BigInteger, nullable=False),
+    Column("rewards", BigInteger, nullable=False),
+    Column("total", Double, nullable=False),
 )
 
 streams = Table(

@@ -24,7 +24,7 @@ def position(connection: Connection, name: str, stream: str) -> Position:
 def advance(connection: Connection, name: str, positions: Mapping[str, Position]) -> None:
     for stream, reached in positions.items():
         connection.execute(
-            upsert(connection, streams)
+            upsert(connection.dialect, streams)
             .values(name=name, id=stream, **reached._asdict())
             .on_conflict_do_update(index_elements=["name", "id"], set_=reached._asdict())
         )

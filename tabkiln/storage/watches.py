@@ -15,7 +15,7 @@ def put(connection: Connection, name: str, spec: WatchSpec) -> None:
     """A new schedule starts a new sample, since rows are ranked by how long they should last."""
     connection.execute(delete(watches).where(watches.c.name == name, ~_has_schedule(spec)))
     values = dict(spec) | {"due_at": spec.every_seconds and Now() + spec.every_seconds}
-    statement = upsert(connection, watches).values(name=name, has_news=False, **values)
+    statement = upsert(connection.dialect, watches).values(name=name, has_news=False, **values)
     connection.execute(statement.on_conflict_do_update(index_elements=["name"], set_=values))
     add_to_sample(connection, name, spec, [])
 
@@ -88,7 +88,7 @@ def claim(connection: Connection, name: str) -> bool:
 
 def record(connection: Connection, name: str, **checked: object) -> None:
     values = checked | {"at": Now()}
-    statement = upsert(connection, verdicts).values(name=name, **values)
+    statement = upsert(connection.dialect, verdicts).values(name=name, **values)
     connection.execute(statement.on_conflict_do_update(index_elements=["name"], set_=values))
 
 

@@ -62,10 +62,8 @@ class Remarks:
 
     @property
     def warnings(self) -> list[str]:
-        infinite = [
-            f"Infinite values in {listed(x)} are read as missing." for x in [self._infinite] if x
-        ]
-        return infinite + [
+        infinite = f"Infinite values in {listed(self._infinite)} are read as missing."
+        return ([infinite] if self._infinite else []) + [
             f"Column {quoted(name)} has values that training never saw, "
             f"which are read as unknown: {listed(levels, most=5)}."
             for name, levels in self._unseen.items()
@@ -132,9 +130,12 @@ class Encoder(BaseModel, frozen=True):
         return cls(inputs=inputs, measures=measures)
 
     @classmethod
-    def unfitted(cls, types: Mapping[str, ColumnType]) -> Self:
+    def unfitted(cls, types: Mapping[str, ColumnType], styles: Mapping[str, str] = {}) -> Self:
         """For columns of which no cell has been seen."""
-        inputs = [Input(name=name, type=kind) for name, kind in types.items()]
+        inputs = [
+            Input(name=name, type=kind, date_style=styles.get(name, "iso"))
+            for name, kind in types.items()
+        ]
         measures = [
             Measure(column=name, origin=0, unit=1, continuous=False, has_gaps=False)
             for names, _ in _raw_measures(RecordTable([]), inputs)

@@ -1,11 +1,21 @@
 """Tables on their way out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import polars as pl
 
 _FORMULA = r"^[=+\-@\t\r]"
 _BATCH_ROWS = 50_000
+
+
+def write_parts(parts: Iterable[pl.DataFrame], path: Path) -> None:
+    """As one Parquet file, by way of one for each part, so that memory does not grow with them."""
+    paths = []
+    for number, part in enumerate(parts):
+        paths.append(path.with_name(f"part{number}"))
+        part.write_parquet(paths[-1], compression="uncompressed")
+    pl.scan_parquet(paths, glob=False).sink_parquet(path)
 
 
 def csv_chunks(frame: pl.LazyFrame | pl.DataFrame) -> Iterator[bytes]:

@@ -161,13 +161,19 @@ def _why_left_out(column: Column, spec: TrainSpec, rows: int, alone: bool) -> st
         return "holds the row weights"
     if column.name == spec.cv.group_column:
         return "holds the groups"
+    return why_no_input(column, rows, spec.types.get(column.name), alone)
+
+
+def why_no_input(
+    column: Column, rows: int, declared: ColumnType | None = None, alone: bool = False
+) -> str | None:
     if column.distinct == 0:
         return "is empty"
     if column.distinct == 1 and column.missing == 0:
         return "is the same in every row"
-    if spec.types.get(column.name, column.type) == "text":
+    if (declared or column.type) == "text":
         return "is text or an id: most of its values differ"
-    if column.name not in spec.types and not alone and _is_id(column, rows):
+    if declared is None and not alone and _is_id(column, rows):
         return "looks like an id or a row counter"
     return None
 

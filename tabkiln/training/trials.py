@@ -107,8 +107,8 @@ class Trial:
             weight.uniform_(-(before**-0.5), before**-0.5, generator=random)
             bias.uniform_(-(before**-0.5), before**-0.5, generator=random)
         else:
-            variance = {"xavier": 2 / (before + after), "he": 2 / before, "normal": 1}[self.init]
-            weight.normal_(0, math.sqrt(variance), generator=random)
+            variance = {"xavier": 2 / (before + after), "he": 2 / (before or 1), "normal": 1}
+            weight.normal_(0, math.sqrt(variance[self.init]), generator=random)
         weight.mul_(self.init_scale)
         bias.mul_(self.init_scale)
 

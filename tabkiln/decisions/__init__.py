@@ -1,0 +1,1 @@
+"""Contextual bandits: choosing actions, learning from their rewards, and judging from a log."""
