@@ -1,10 +1,12 @@
 """The arguments and options that several commands take."""
 
+import io
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO
 
 import typer
 from typer import Argument, Option
@@ -37,13 +39,23 @@ Fields = Annotated[
 ]
 
 
-def file(path: Path, reading: list[str] | None) -> "File":
+def file(source: Path | bytes, reading: list[str] | None) -> "File":
     from tabkiln.client import File
 
     options: Any = {}
     for name, value in _pairs(reading, "--read"):
         options[name] = [*options.get(name, ()), value] if name == "missing" else value
-    return File(sys.stdin.buffer.read() if path == STDIN else path, **options)
+    return File(sys.stdin.buffer.read() if source == STDIN else source, **options)
+
+
+@contextmanager
+def file_or_pipe(path: Path, reading: list[str] | None) -> Iterator["File | BinaryIO"]:
+    """A pipe is to be read as it flows, unless overrides call for the reader of whole files."""
+    with io.FileIO(sys.stdin.fileno() if path == STDIN else path, closefd=path != STDIN) as opened:
+        if opened.seekable():
+            yield file(path, reading)
+        else:
+            yield file(opened.read(), reading) if reading else opened
 
 
 def spec(fields: list[str] | None, **flags: object) -> dict[str, Any]:

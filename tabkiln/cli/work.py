@@ -1,7 +1,5 @@
 """The commands that make and use models."""
 
-import os
-import stat
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -124,11 +122,7 @@ def update(
     """Teach a model labelled rows, from a file or as they arrive on a pipe."""
     if file == STDIN and sys.stdin.isatty():
         raise typer.BadParameter("Name a file, or pipe rows in.", param_hint="FILE")
-    with connected(as_json) as client:
-        source = sys.stdin.fileno() if file == STDIN else file
-        is_pipe = not reading and not stat.S_ISREG(os.stat(source).st_mode)  # noqa: PTH116
-        # Not sys.stdin, and never closed: either would wait for the thread that is reading it.
-        rows = open(source, "rb") if is_pipe else arguments.file(file, reading)  # noqa: PTH123, SIM115
+    with connected(as_json) as client, arguments.file_or_pipe(file, reading) as rows:
         receipt = client.model(model).update(
             rows, new_classes=new_classes, atomic=atomic, stream=stream, offset=offset
         )

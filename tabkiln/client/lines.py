@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO
+from typing import Any
 
 import polars as pl
 from pydantic import ValidationError
@@ -35,6 +35,7 @@ class Lines:
     numbered: Iterable[tuple[int, bytes]]
     total: int | None = None  # if known, they are all at hand and none has to be waited for
     is_pipe: bool = False
+    suits_any_thread: bool = False
 
     def fault(self, place: int, cause: str) -> InvalidInputError:
         return (
@@ -89,9 +90,21 @@ def of_file(file: File) -> Iterator[Lines]:
         yield _of_slices((part.frame.collect() for part in read.table.slices()), read.table.rows)
 
 
-def of_pipe(pipe: BinaryIO) -> Lines:
+def of_pipe(pipe: io.IOBase) -> Lines:
     """NDJSON or CSV in UTF-8, with each line passed on as it arrives."""
+    if isinstance(pipe, io.RawIOBase):  # which, having no lock, can be closed while it is read
+        return Lines(_piped(_unbuffered(pipe)), is_pipe=True, suits_any_thread=True)
     return Lines(_piped(iter(partial(pipe.readline, _LONGEST_READ), b"")), is_pipe=True)
+
+
+def _unbuffered(pipe: io.RawIOBase) -> Iterator[bytes]:
+    rest = b""
+    while piece := pipe.read(1 << 16):
+        *whole, rest = (rest + piece).split(b"\n")
+        yield from (line + b"\n" for line in whole)
+        if len(rest) > _LONGEST_READ:
+            break
+    yield rest
 
 
 def _piped(lines: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -101,7 +114,7 @@ def _piped(lines: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
             continue
         every = chain([(place, first)], numbered)
         if first.lstrip().startswith(b"{"):
-            yield from ((n, text.rstrip(b"\n") + b"\n") for n, text in every if not text.isspace())
+            yield from ((n, text.rstrip(b"\n") + b"\n") for n, text in every if text.strip())
         else:
             yield from _delimited((_decoded(*each) for each in every), place)
 

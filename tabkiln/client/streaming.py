@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any
+from uuid import uuid4
 
 from tabkiln.client import progress
 from tabkiln.client.connection import PASSING, Connection, Patience
@@ -26,17 +27,19 @@ Part = list[tuple[int, bytes]]
 
 
 def stream(connection: Connection, route: str, lines: Lines, query: dict[str, Any]) -> Receipt:
-    """`query` names the stream, and the first line's place in it."""
-    sender = _Sender(connection, route, lines, query)
-    if lines.total is None:
-        sender.send([])  # so that a wrong name is found before a slow source is waited for
+    """`query` may name the stream, and the first line's place in it."""
+    sender = _Sender(connection, route, lines, query | {"stream": query["stream"] or uuid4().hex})
+    # An empty part also finds a wrong name before a slow source is waited for.
+    start = sender.send([]).offset if query["stream"] or lines.total is None else 0
     try:
         with progress.bar(connection.shows_progress, "Learning", lines.total) as advance:
             _pump(lines, sender, advance)
     except BaseException as error:
         error.add_note(f"Rows that the server has acknowledged: {sender.sent:,}.")
         raise
-    return sender.receipt or sender.send([])
+    receipt = sender.receipt or sender.send([])
+    receipt.learned = (receipt.offset or 0) - (start or 0)  # with those whose reply was lost
+    return receipt
 
 
 def _pump(lines: Lines, sender: "_Sender", advance: progress.Advance) -> None:
@@ -53,7 +56,7 @@ def _pump(lines: Lines, sender: "_Sender", advance: progress.Advance) -> None:
 
     sending = _started(drain, backlog)
     try:
-        if lines.is_pipe:  # whose silence must not hold back the news of a refusal
+        if lines.suits_any_thread:  # so its silence does not hold back the news of a refusal
             reading = _started(lambda: backlog.fill(lines.numbered), backlog)
             sending.result()
             reading.result()

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, BinaryIO, TypeAlias, cast
-from uuid import uuid4
 
 from tabkiln.client import lines, streaming
 from tabkiln.client.connection import Connection
@@ -33,7 +32,6 @@ def update(
             found = replace(found, numbered=[*found.numbered])
             with suppress(InvalidInputError):  # a stream will learn the rows before the bad one
                 return _batch(connection, route, found, query)
-        query = query | {"stream": query["stream"] or uuid4().hex}
         return streaming.stream(connection, route, found, query)
 
 
@@ -55,6 +53,6 @@ def _lines(rows: Labelled) -> Iterator[Lines]:
     elif isinstance(rows, io.TextIOBase):
         raise InvalidInputError("Open the file in binary mode, or give its path.")
     elif isinstance(rows, io.IOBase):
-        yield lines.of_pipe(cast(BinaryIO, rows))
+        yield lines.of_pipe(rows)
     else:
         yield lines.of_rows(cast(Iterable[Row], rows))
