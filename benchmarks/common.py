@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,9 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from tabkiln.sandbox import Api, temporary_server
+from tabkiln.client import Client, TabkilnWarning
+from tabkiln.resources import Dataset
+from tabkiln.sandbox import temporary_server
 
 T = TypeVar("T")
+
+warnings.simplefilter("ignore", TabkilnWarning)
 
 
 def timed(call: Callable[..., T], *arguments: Any, **options: Any) -> tuple[T, float]:
@@ -47,15 +52,21 @@ def three_classes(rows: int, columns: int, seed: int = 0) -> pl.DataFrame:
     return pl.DataFrame(x).with_columns(y=(logits + random.gumbel(size=(rows, 3))).argmax(axis=1))
 
 
-def warm_up(api: Api, slots: int = 2) -> None:
+def upload(client: Client, frame: pl.DataFrame) -> Dataset:
+    """As CSV, which is what most tables come as."""
+    return client.datasets.upload(frame.write_csv().encode())
+
+
+def warm_up(client: Client, slots: int = 2) -> None:
     """Returns when the slots have started, so that importing torch is in no one's time."""
-    dataset = api.upload(three_classes(200, 4))
-    for job in [api.submit(dataset, "y") for _ in range(3 * slots)]:
-        api.wait(job)
+    dataset = upload(client, three_classes(200, 4))
+    spec = {"dataset": dataset.id, "target": "y"}
+    for job in [client.jobs.submit("train", **spec) for _ in range(3 * slots)]:
+        client.jobs.wait(job.id)
 
 
 @contextmanager
-def warm_server() -> Iterator[Api]:
-    with temporary_server() as api:
-        warm_up(api)
-        yield api
+def warm_server() -> Iterator[Client]:
+    with temporary_server() as client:
+        warm_up(client)
+        yield client

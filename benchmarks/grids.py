@@ -14,7 +14,7 @@ from typing import Any
 import joblib
 import numpy as np
 import torch
-from common import header, row, three_classes, timed, warm_server
+from common import header, row, three_classes, timed, upload, warm_server
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.neural_network import MLPClassifier
@@ -24,7 +24,8 @@ from skorch import NeuralNetClassifier
 from threadpoolctl import threadpool_limits
 from torch import nn
 
-from tabkiln.sandbox import Api
+from tabkiln import Client
+from tabkiln.resources import Dataset
 
 RATES, DECAYS = [0.0003, 0.001, 0.003, 0.01], [0.0001, 0.001, 0.01]
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
@@ -61,8 +62,9 @@ class Grid:
         modules = [module for layer in self.layers for module in (nn.Linear(*layer), nn.ReLU())]
         return nn.Sequential(*modules[:-1])
 
-    def tabkiln(self, api: Api, dataset: str) -> float:
-        return min(t["score"] for t in api.trials(api.train(dataset, "y", **self.spec())["job"]))
+    def tabkiln(self, client: Client, dataset: Dataset) -> float:
+        job = client.train(dataset, "y", **self.spec()).report.job
+        return min(trial.score for trial in client.jobs.trials(job))
 
     def scikit_learn(self) -> float:
         model = MLPClassifier(
@@ -132,11 +134,11 @@ def main() -> None:
     for peer in peers:  # start their processes and import their libraries
         getattr(Grid(200, 4, [4], 64, 1), peer)()
     header("Grid", "Tool", "Seconds", "Times ours", "Best log-loss", "Share of peak")
-    with warm_server() as api:
+    with warm_server() as client:
         for name, shape in GRIDS.items():
             grid = Grid(*shape)
-            dataset = api.upload(grid.frame)
-            runs = [timed(grid.tabkiln, api, dataset) for _ in range(3)]
+            dataset = upload(client, grid.frame)
+            runs = [timed(grid.tabkiln, client, dataset) for _ in range(3)]
             ours = statistics.median(seconds for _, seconds in runs)
             figures = {"tabkiln": (runs[0][0], ours)} | {p: timed(getattr(grid, p)) for p in peers}
             for tool, (error, seconds) in figures.items():

@@ -21,14 +21,15 @@ from uuid import uuid4
 
 import numpy as np
 import polars as pl
-from common import header, row, timed, warm_server
+from common import header, row, timed, upload, warm_server
 from streams import PEERS, Stream, generated, recorded, river_forest, run
 
+from tabkiln import Client
 from tabkiln.model.layers import use_one_thread_a_call
 from tabkiln.model.target import Classes, Quantity
 from tabkiln.online.learner import Learner
 from tabkiln.online.lessons import Lesson
-from tabkiln.sandbox import Api, temporary_server
+from tabkiln.sandbox import temporary_server
 from tabkiln.tables.encoding import Encoder
 from tabkiln.tables.table import RecordTable
 
@@ -91,23 +92,31 @@ def accuracy(streams: list[Stream]) -> None:
             print(f"RMSE: {statistics.geometric_mean(ratios):.2f} of the forest's.")
 
 
-def blank(api: Api, stream: Stream) -> str:
-    spec = {"name": uuid4().hex, "task": stream.task, "target": "label", "features": stream.types}
-    classes = {"classes": stream.classes} if stream.task == "classification" else {}
-    return api.call("POST", "/v1/models", json=spec | classes)["name"]
+def blank(client: Client, stream: Stream) -> str:
+    classes = stream.classes if stream.task == "classification" else None
+    return client.models.create(
+        uuid4().hex, target="label", features=stream.types, classes=classes
+    ).name
 
 
-def throughput(api: Api, streams: list[Stream]) -> None:
+def flow(client: Client, model: str, lines: str | bytes | Iterator[bytes]) -> dict[str, Any]:
+    """Send NDJSON as one request, and return the last acknowledgement."""
+    headers = {"Content-Type": "application/x-ndjson"}
+    reply = client.http.post(f"/v1/models/{model}/updates", content=lines, headers=headers)
+    return json.loads(reply.text.splitlines()[-1])
+
+
+def throughput(client: Client, streams: list[Stream]) -> None:
     header("Stream", "Score", "Rows a second", "River's forest", "Ratio")
     ratios = []
     for stream in streams:
         body = labelled(stream).write_ndjson().encode()
-        receipts, seconds = timed(api.flow, blank(api, stream), body)
-        rows = receipts[-1]["step"]
+        receipt, seconds = timed(flow, client, blank(client, stream), body)
+        rows = receipt["step"]
         assert rows == len(stream.truth)
         theirs = timed(run, river_forest(stream), stream, 32)[1]
         ratios.append(theirs / seconds)
-        score = next(iter(receipts[-1]["metrics"].values()))
+        score = next(iter(receipt["metrics"].values()))
         row(
             stream.name,
             f"{score:.3f}",
@@ -118,9 +127,9 @@ def throughput(api: Api, streams: list[Stream]) -> None:
     print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}")
 
 
-def latencies(api: Api, path: str, rows: list[dict[str, Any]], gap: float = 0) -> list[float]:
+def latencies(client: Client, path: str, rows: list[dict[str, Any]], gap: float = 0) -> list[float]:
     """In milliseconds, by a client that adds little of its own."""
-    connection, times = http.client.HTTPConnection("127.0.0.1", api.base_url.port), []
+    connection, times = http.client.HTTPConnection("127.0.0.1", client.http.base_url.port), []
     for body in [json.dumps({"rows": [each]}).encode() for each in rows]:
         start = time.perf_counter()
         connection.request("POST", f"/v1/models/{path}", body, {"Content-Type": "application/json"})
@@ -141,12 +150,12 @@ def flush_milliseconds() -> float:
     return 1000 * statistics.median(times)
 
 
-def single_updates(api: Api, models: dict[str, str], rows: list[dict[str, Any]]) -> None:
+def single_updates(client: Client, models: dict[str, str], rows: list[dict[str, Any]]) -> None:
     header("Single-row updates", "Median, ms", "A second, on 1 connection", "On 32")
     for kind, name in models.items():
-        times = latencies(api, f"{name}/updates", rows[:2000])
+        times = latencies(client, f"{name}/updates", rows[:2000])
         with ThreadPoolExecutor(32) as pool:
-            calls = pool.map(latencies, [api] * 32, [f"{name}/updates"] * 32, [rows[:100]] * 32)
+            calls = pool.map(latencies, [client] * 32, [f"{name}/updates"] * 32, [rows[:100]] * 32)
             seconds = timed(list, calls)[1]
         row(
             kind,
@@ -157,7 +166,7 @@ def single_updates(api: Api, models: dict[str, str], rows: list[dict[str, Any]])
     print(f"\nOne flush of the disk: {flush_milliseconds():.2f} ms")
 
 
-def interference(api: Api, models: dict[str, str], served: str, frame: pl.DataFrame) -> None:
+def interference(client: Client, models: dict[str, str], served: str, frame: pl.DataFrame) -> None:
     header("Stream into", "Predictions", "Median alone, ms", "Beside it", "Ratio", "Rows a second")
     rows, chunk = frame.head(4000).to_dicts(), frame.head(2000).write_ndjson().encode()
     stop = threading.Event()
@@ -167,18 +176,18 @@ def interference(api: Api, models: dict[str, str], served: str, frame: pl.DataFr
             yield chunk
 
     def step(name: str) -> int:
-        return api.call("GET", f"/v1/models/{name}")["step"]
+        return client.model(name).describe().step
 
     for kind, name in models.items():
         for pace, gap in {"back to back": 0, "5 ms apart": 0.005}.items():
             asked = rows[:600] if gap else rows
-            alone = np.median(latencies(api, f"{served}/predict", asked, gap))
+            alone = np.median(latencies(client, f"{served}/predict", asked, gap))
             stop.clear()
             with ThreadPoolExecutor(1) as pool:
-                pool.submit(api.flow, name, endless())
+                pool.submit(flow, client, name, endless())
                 time.sleep(0.5)
                 first = step(name)
-                times, seconds = timed(latencies, api, f"{served}/predict", asked, gap)
+                times, seconds = timed(latencies, client, f"{served}/predict", asked, gap)
                 rate, beside = (step(name) - first) / seconds, np.median(times)
                 stop.set()
             row(
@@ -196,22 +205,22 @@ def recovery(stream: Stream) -> None:
     ):
         for tail in range(4000, 44_001, 8000):
             name = blank(writer, stream)
-            writer.flow(name, frame.write_ndjson() * 4)
+            flow(writer, name, frame.write_ndjson() * 4)
             for part in frame.head(tail).iter_slices(500):
-                writer.update(name, part)
-            times.append(timed(reader.predict, name, frame.head(1).to_dicts())[1])
+                writer.model(name).update(part, atomic=True)
+            times.append(timed(reader.predict, name, frame.row(0, named=True))[1])
     print(f"\nLongest recovery: {max(times):.2f} s")
 
 
 def speed(streams: list[Stream]) -> None:
     bank = next(stream for stream in streams if stream.name == "bank_marketing")
     frame = labelled(bank).sample(fraction=1, shuffle=True, seed=0)
-    with warm_server() as api:
-        throughput(api, streams)
-        served, trained = (api.train(api.upload(frame), "label")["model"] for _ in range(2))
-        models = {"From nothing": blank(api, bank), "From a trained model": trained}
-        single_updates(api, models, frame.to_dicts())
-        interference(api, models, served, frame)
+    with warm_server() as client:
+        throughput(client, streams)
+        served, trained = (client.train(upload(client, frame), "label").name for _ in range(2))
+        models = {"From nothing": blank(client, bank), "From a trained model": trained}
+        single_updates(client, models, frame.to_dicts())
+        interference(client, models, served, frame)
     recovery(streams[0])
 
 

@@ -17,7 +17,7 @@ from common import header, row, timed, warm_server
 from numpy.typing import NDArray
 from sklearn.metrics import log_loss, root_mean_squared_error
 
-from tabkiln.sandbox import Api
+from tabkiln import Client
 
 Figures = tuple[float, float]  # error, seconds
 
@@ -41,20 +41,19 @@ class Case:
             return root_mean_squared_error(self.y[self.is_test], answers)
         return log_loss(self.y[self.is_test], answers, labels=classes)
 
-    def tabkiln(self, api: Api, **spec: Any) -> tuple[Figures, float | None]:
+    def tabkiln(self, client: Client, **spec: Any) -> tuple[Figures, float | None]:
         """The time runs from the start of the upload to the end of the job."""
-        content = self.cells.filter(~self.is_test).write_csv()
+        content = self.cells.filter(~self.is_test).write_csv().encode()
         spec |= {"task": self.task, "target_transform": "log" if self.logged else None}
-        result, seconds = timed(lambda: api.train(api.upload(content), self.target, **spec))
+        model, seconds = timed(client.train, content, self.target, **spec)
         test = self.cells.filter(self.is_test)
         if self.task == "classification":
-            reply = api.predict(result["model"], test)
-            return (self.error(np.array(reply["probabilities"]), reply["classes"]), seconds), None
-        reply = api.predict(result["model"], test, interval=0.9)
+            probabilities = model.predict(test)[:, 1:].to_numpy()
+            return (self.error(probabilities, model.describe().classes), seconds), None
         scale = np.log if self.logged else np.array
-        low, high = scale(reply["intervals"]).T
+        predictions, low, high = scale(model.predict(test, interval=0.9).to_numpy()).T
         covered = np.mean((low <= self.y[self.is_test]) & (self.y[self.is_test] <= high))
-        return (self.error(scale(reply["predictions"])), seconds), covered
+        return (self.error(predictions), seconds), covered
 
     def peer(self, model: Any, x: pd.DataFrame) -> Figures:
         _, seconds = timed(model.fit, x[~self.is_test], self.y[~self.is_test])
@@ -95,12 +94,12 @@ def main() -> None:
     options = parser.parse_args()
     figures: dict[str, list[Figures]] = {name: [] for name in options.run}
     header("Table", *(f"{n} {what}" for n in figures for what in ("error", "s")), "90% covers")
-    with warm_server() as api:
+    with warm_server() as client:
         for entry in read_index(options.data, options.tables):
             case, covered = Case(options.data, entry, options.split), {}
             for name, each in figures.items():
                 if name in ("default", "best"):
-                    ours, covered[name] = case.tabkiln(api, effort=name)
+                    ours, covered[name] = case.tabkiln(client, effort=name)
                 each.append(ours if name in covered else getattr(case, name)())
             cells = [
                 t for each in figures.values() for t in (f"{each[-1][0]:.5g}", f"{each[-1][1]:.1f}")

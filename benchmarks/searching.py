@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from tempfile import TemporaryDirectory
 
-from common import header, row, timed, warm_server, warm_up
+from common import header, row, timed, upload, warm_server, warm_up
 from grids import GRIDS, Grid
 from quality import Case, read_index
 
@@ -27,11 +27,11 @@ def halving(folder: Path) -> None:
         "Table", "Grid error", "Grid s", "Halving error", "Halving s", "Error ratio", "Time ratio"
     )
     ratios = []
-    with warm_server() as api:
+    with warm_server() as client:
         for entry in read_index(folder, TABLES):
             case = Case(folder, entry, split=0)
             grid, halved = (
-                case.tabkiln(api, search={"method": method, "space": SPACE})[0]
+                case.tabkiln(client, search={"method": method, "space": SPACE})[0]
                 for method in ("grid", "halving")
             )
             ratios.append((halved[0] / grid[0], halved[1] / grid[1]))
@@ -48,16 +48,16 @@ def workers() -> None:
     header("One-core workers", "Seconds", "Best log-loss")
     grid = Grid(*GRIDS["large"][:-1], epochs=16)
     with TemporaryDirectory() as home, ExitStack() as stack:
-        api = stack.enter_context(temporary_server("--workers=0", home=home))
-        dataset = api.upload(grid.frame)
+        client = stack.enter_context(temporary_server("--workers=0", home=home))
+        dataset = upload(client, grid.frame)
         for count, core in enumerate(sorted(os.sched_getaffinity(0))[:2], start=1):
             environment = clean_environment({"TABKILN_HOME": home})
             pin = partial(os.sched_setaffinity, 0, [core])
             stack.enter_context(
                 running("worker", "--concurrency=1", env=environment, preexec_fn=pin)
             )
-            warm_up(api)
-            error, seconds = timed(grid.tabkiln, api, dataset)
+            warm_up(client)
+            error, seconds = timed(grid.tabkiln, client, dataset)
             row(count, f"{seconds:.1f}", error)
 
 

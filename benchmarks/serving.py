@@ -26,9 +26,10 @@ import httpx
 import numpy as np
 import polars as pl
 import psutil
-from common import header, read_table, row, timed
+from common import header, read_table, row, timed, upload
 
-from tabkiln.sandbox import Api, clean_environment, free_port, running
+from tabkiln import Client
+from tabkiln.sandbox import clean_environment, client_at, free_port, running, wait_until_ready
 
 KEY = "benchmark"
 SECONDS = 5
@@ -82,16 +83,20 @@ def measure(name: str, url: str, frame: pl.DataFrame, body: Body = as_rows) -> N
 
 
 @contextmanager
-def ours(table: Path, **settings: str) -> Iterator[tuple[Api, psutil.Process]]:
+def ours(table: Path, **settings: str) -> Iterator[tuple[Client, psutil.Process]]:
     port = free_port()
-    with TemporaryDirectory() as home, Api(port, KEY) as api, Path(home, "log").open("w") as log:
+    with (
+        TemporaryDirectory() as home,
+        client_at(port, KEY) as client,
+        Path(home, "log").open("w") as log,
+    ):
         environment = clean_environment({"TABKILN_HOME": home, "TABKILN_API_KEY": KEY, **settings})
         with running(
             "serve", f"--port={port}", "--workers=1", env=environment, stderr=log
         ) as server:
-            api.wait_until_ready(server)
-            api.train(api.upload(table.read_bytes()), "income", name="adult", promote=True)
-            yield api, psutil.Process(server.pid)
+            wait_until_ready(client.http, server)
+            client.train(table, "income", name="adult", promote=True)
+            yield client, psutil.Process(server.pid)
 
 
 @contextmanager
@@ -135,10 +140,10 @@ def beside_peers(table: Path, options: argparse.Namespace) -> None:
         {"PostgreSQL": {"TABKILN_DATABASE_URL": options.postgresql}} if options.postgresql else {}
     )
     for database, settings in databases.items():
-        with ours(table, **settings) as (api, _):
-            url = f"{api.base_url}/v1/models/adult/predict"
+        with ours(table, **settings) as (client, _):
+            url = f"{client.http.base_url}/v1/models/adult/predict"
             measure(f"tabkiln, {database}", url, frame)
-            api.update("adult", labelled[:5000])
+            client.model("adult").update(labelled[:5000], atomic=True)
             measure(f"tabkiln, {database}, online", url, frame)
     bento = ["-m", "bentoml", "serve", "with_bentoml:Service", "--host=127.0.0.1", "--port={port}"]
     for name, python, arguments, path, body in [
@@ -159,9 +164,9 @@ def beside_peers(table: Path, options: argparse.Namespace) -> None:
 
 
 def milliseconds(
-    api: Api, path: str, body: bytes, kind: str, is_done: Callable[[int], bool]
+    client: Client, path: str, body: bytes, kind: str, is_done: Callable[[int], bool]
 ) -> list[float]:
-    connection, times = http.client.HTTPConnection("127.0.0.1", api.base_url.port), []
+    connection, times = http.client.HTTPConnection("127.0.0.1", client.http.base_url.port), []
     headers = {"Authorization": f"Bearer {KEY}", "Content-Type": kind, "Accept": kind}
     while not is_done(len(times)):
         start = time.perf_counter()
@@ -173,7 +178,7 @@ def milliseconds(
     return times
 
 
-def each_way(api: Api, frame: pl.DataFrame) -> None:
+def each_way(client: Client, frame: pl.DataFrame) -> None:
     sizes, predict = {1: 200, 1000: 30, 100_000: 3}, "/v1/models/adult/predict"
     header("Way in and out", *(f"{rows:,} rows, ms" for rows in sizes))
     for name, path, kind, body in [
@@ -195,51 +200,61 @@ def each_way(api: Api, frame: pl.DataFrame) -> None:
         ),
     ]:
         times = [
-            milliseconds(api, path, body(frame[:rows]), kind, count.__eq__)
+            milliseconds(client, path, body(frame[:rows]), kind, count.__eq__)
             for rows, count in sizes.items()
         ]
         row(name, *(f"{np.median(each):.3g}" for each in times))
-    datasets = [api.upload(frame[:rows]) for rows in sizes]
+    datasets = [upload(client, frame[:rows]).id for rows in sizes]
     row(
         "The predict job",
-        *(f"{1000 * timed(api.run, 'predict', model='adult', dataset=x)[1]:.3g}" for x in datasets),
+        *(
+            f"{1000 * timed(client.jobs.run, 'predict', model='adult', dataset=x)[1]:.3g}"
+            for x in datasets
+        ),
     )
 
 
-def stalls(api: Api, frame: pl.DataFrame) -> None:
+def stalls(client: Client, frame: pl.DataFrame) -> None:
     header("Small requests beside", "Median, ms", "99th percentile", "Longest")
     large, csv, path = (
         as_rows(frame[:300_000]),
         frame.write_csv().encode(),
         "/v1/models/adult/predict",
     )
-    dataset = api.upload(frame[:200].with_columns(y=pl.int_range(200) % 2))
-    cold = [api.train(dataset, "y", params={"epochs": 1})["model"] for _ in range(10)]
+    dataset = upload(client, frame[:200].with_columns(y=pl.int_range(200) % 2))
+    cold = [client.train(dataset, "y", params={"epochs": 1}).name for _ in range(10)]
     for name, work in {
         "Nothing": lambda: time.sleep(1),
-        f"A JSON request of {len(large) >> 20} MB": lambda: api.post(
+        f"A JSON request of {len(large) >> 20} MB": lambda: client.http.post(
             path, content=large
         ).raise_for_status(),
-        f"An upload of {len(csv) >> 20} MB": lambda: api.upload(csv),
+        f"An upload of {len(csv) >> 20} MB": lambda: client.datasets.upload(csv),
         "Ten models being loaded": lambda: [
-            api.predict(model, frame[:1].to_dicts()) for model in cold
+            client.http.post(
+                f"/v1/models/{model}/predict", content=as_rows(frame[:1])
+            ).raise_for_status()
+            for model in cold
         ],
     }.items():
         with ThreadPoolExecutor(1) as pool:
             busy = pool.submit(work)
             times = milliseconds(
-                api, path, as_rows(frame[:1]), "application/json", lambda _, busy=busy: busy.done()
+                client,
+                path,
+                as_rows(frame[:1]),
+                "application/json",
+                lambda _, busy=busy: busy.done(),
             )
             busy.result()
         row(name, *(f"{x:.3g}" for x in np.percentile(times, [50, 99, 100])))
 
 
-def large_job(api: Api, server: psutil.Process, frame: pl.DataFrame) -> None:
+def large_job(client: Client, server: psutil.Process, frame: pl.DataFrame) -> None:
     header("Predict job", "Seconds", "The worker's peak memory, MB")
     for rows in (500_000, 5_000_000):
-        dataset, peak = api.upload(pl.concat([frame] * 5)[:rows]), 0
+        dataset, peak = upload(client, pl.concat([frame] * 5)[:rows]).id, 0
         with ThreadPoolExecutor(1) as pool:
-            job = pool.submit(timed, api.run, "predict", model="adult", dataset=dataset)
+            job = pool.submit(timed, client.jobs.run, "predict", model="adult", dataset=dataset)
             while not job.done():
                 peak = max(peak, *(child.memory_info().rss for child in server.children()))
                 time.sleep(0.05)
@@ -248,10 +263,10 @@ def large_job(api: Api, server: psutil.Process, frame: pl.DataFrame) -> None:
 
 def ways_in(table: Path) -> None:
     frame = read_table(table).drop("income").sample(1_000_000, with_replacement=True, seed=0)
-    with ours(table) as (api, server):
-        each_way(api, frame)
-        stalls(api, frame)
-        large_job(api, server, frame)
+    with ours(table) as (client, server):
+        each_way(client, frame)
+        stalls(client, frame)
+        large_job(client, server, frame)
 
 
 if __name__ == "__main__":

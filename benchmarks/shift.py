@@ -19,14 +19,15 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from common import header, row, three_classes, timed, warm_up
+from common import header, row, three_classes, timed, upload, warm_up
 from quapy.method.aggregative import EMQ
 from shifted import TABLES, Source
 
+from tabkiln import Client
 from tabkiln.live.catalog import trained_model
 from tabkiln.model.readout import reweighted
 from tabkiln.model.validation import Validation, out_of_fold
-from tabkiln.sandbox import Api, temporary_server
+from tabkiln.sandbox import temporary_server
 from tabkiln.settings import Settings
 from tabkiln.storage import validations
 from tabkiln.storage.database import Database
@@ -67,9 +68,10 @@ class Trial:
         return np.bincount(self.truth, minlength=self.before.shape[1]) / len(self.truth)
 
 
-def answers(api: Api, model: str, frame: pl.DataFrame) -> np.ndarray:
-    reply = api.predict(model, frame)
-    return np.array(reply.get("probabilities", reply["predictions"]))
+def answers(client: Client, model: str, frame: pl.DataFrame) -> np.ndarray:
+    """The probabilities, or for regression the predictions."""
+    table = client.predict(model, frame)
+    return (table[:, 1:] if table.width > 1 else table["y"]).to_numpy()
 
 
 def scenarios(
@@ -88,8 +90,10 @@ def scenarios(
             yield "label", source.draw(rows, random, source.label_odds(random, alpha)), alpha
 
 
-def run_table(api: Api, home: Path, source: Source, options: argparse.Namespace) -> list[Trial]:
-    name = api.train(api.upload(source.old), "y", task=source.task)["model"]
+def run_table(
+    client: Client, home: Path, source: Source, options: argparse.Namespace
+) -> list[Trial]:
+    name = client.train(upload(client, source.old), "y", task=source.task).name
     random, is_classes = np.random.default_rng(options.seed), source.task == "classification"
 
     def places(frame: pl.DataFrame) -> np.ndarray:
@@ -100,15 +104,18 @@ def run_table(api: Api, home: Path, source: Source, options: argparse.Namespace)
         )
 
     def run(kind: str, frame: pl.DataFrame, alpha: float | None) -> Trial:
-        dataset = api.upload(frame if kind == "concept" else frame.drop("y"))
-        result, before = api.run("shift", model=name, dataset=dataset), answers(api, name, frame)
-        after = answers(api, f"{name}@{result['version']}", frame) if result["version"] else before
+        dataset = upload(client, frame if kind == "concept" else frame.drop("y"))
+        result, before = (
+            client.model(name).shift(dataset).model_dump(),
+            answers(client, name, frame),
+        )
+        after = (
+            answers(client, f"{name}@{result['version']}", frame) if result["version"] else before
+        )
         trial = Trial(source.name, kind, len(frame), result, places(frame), before, after, alpha)
         if alpha:
-            other = api.run(
-                "shift", model=name, dataset=dataset, correction="none", method="confusion"
-            )
-            trial.peers["confusion"] = other["class_shares"] or other["old_class_shares"]
+            other = client.model(name).shift(dataset, correction="none", method="confusion")
+            trial.peers["confusion"] = other.class_shares or other.old_class_shares
             trial.peers["QuaPy"] = EMQ.EM(source.shares(source.old), before)[0]
         return trial
 
@@ -231,22 +238,20 @@ def report_harm(trials: list[Trial]) -> None:
         )
 
 
-def by_time(api: Api, folder: Path) -> None:
+def by_time(client: Client, folder: Path) -> None:
     source = Source.read(folder, "bank_marketing", shuffled=False)
     frame = pl.concat([source.old, source.pool])
     header("bank_marketing: trained on", "New rows", "Verdict", "Estimated accuracy", "True")
     for old, new in [(0.5, 0.55), (0.7, 0.75), (0.9, 0.95)]:
         cut, end = round(old * len(frame)), round(new * len(frame))
-        name, later = api.train(api.upload(frame[:cut]), "y")["model"], frame[cut:end]
-        result = api.run(
-            "shift", model=name, dataset=api.upload(later.drop("y")), correction="none"
-        )
-        accuracy = (later["y"] == pl.Series(api.predict(name, later)["predictions"])).mean()
-        estimate = f"{result['estimated']['accuracy']:.3f}" if result["estimated"] else ""
-        row(f"The first {old:.0%}", "The next 5%", result["verdict"], estimate, f"{accuracy:.3f}")
+        model, later = client.train(upload(client, frame[:cut]), "y"), frame[cut:end]
+        result = model.shift(upload(client, later.drop("y")), correction="none")
+        accuracy = (later["y"] == model.predict(later)["y"]).mean()
+        estimate = f"{result.estimated['accuracy']:.3f}" if result.estimated else ""
+        row(f"The first {old:.0%}", "The next 5%", result.verdict, estimate, f"{accuracy:.3f}")
 
 
-def timing(api: Api, folder: Path) -> None:
+def timing(client: Client, folder: Path) -> None:
     header("50,000 old and new rows", "Training s", "Report s", "With `auto` s", "Verdict")
     made_up, adult = three_classes(2 * LARGE, 20), Source.read(folder, "adult")
     people, random = pl.concat([adult.old, adult.pool]), np.random.default_rng(0)
@@ -255,13 +260,10 @@ def timing(api: Api, folder: Path) -> None:
         ("Made up, a column moved", made_up[:LARGE], made_up[LARGE:].with_columns(pl.nth(0) + 1)),
         ("adult, by a column", people, adult.draw(LARGE, random, adult.covariate_odds(random, 1))),
     ]:
-        datasets = api.upload(old), api.upload(new.drop("y"))
-        trained, seconds = timed(api.train, datasets[0], "y")
-        runs = [
-            timed(api.run, "shift", model=trained["model"], dataset=datasets[1], correction=x)
-            for x in ("none", "auto")
-        ]
-        row(name, f"{seconds:.1f}", *(f"{run[1]:.1f}" for run in runs), runs[0][0]["verdict"])
+        datasets = upload(client, old), upload(client, new.drop("y"))
+        trained, seconds = timed(client.train, datasets[0], "y")
+        runs = [timed(trained.shift, datasets[1], correction=x) for x in ("none", "auto")]
+        row(name, f"{seconds:.1f}", *(f"{run[1]:.1f}" for run in runs), runs[0][0].verdict)
 
 
 if __name__ == "__main__":

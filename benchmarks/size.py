@@ -40,11 +40,10 @@ def peak_memory() -> Iterator[list[int]]:
 
 def measure(name: str, train: pl.DataFrame, test: pl.DataFrame, **spec: Any) -> None:
     train.write_csv(file := io.BytesIO())
-    with warm_server() as api, peak_memory() as samples:
-        file.seek(0)
-        dataset, uploading = timed(api.call, "POST", "/v1/datasets", content=file)
-        result, training = timed(api.train, dataset["id"], "y", **spec)
-        right = api.predict(result["model"], test)["predictions"] == test["y"].to_numpy()
+    with warm_server() as client, peak_memory() as samples:
+        dataset, uploading = timed(client.datasets.upload, file.getvalue())
+        model, training = timed(client.train, dataset, "y", **spec)
+        right = model.predict(test)["y"] == test["y"]
     row(
         name,
         f"{uploading:.1f}",

@@ -19,7 +19,7 @@ import httpx
 import psutil
 from common import header, row, three_classes
 
-from tabkiln.sandbox import Api, clean_environment, free_port
+from tabkiln.sandbox import clean_environment, client_at, free_port
 
 JOBS, UPDATES, KILLS, CLIENTS = 200, 100_000, 50, 16
 VICTIMS = ("a worker", "an API process", "the whole service")
@@ -61,7 +61,9 @@ class Service:
         return total >> 20
 
 
-def insist(api: Api, method: str, path: str, key: str | None = None, **options: Any) -> Any:
+def insist(
+    api: httpx.Client, method: str, path: str, key: str | None = None, **options: Any
+) -> Any:
     """Repeat a request until it is answered, as a client should."""
     while True:
         with suppress(httpx.TransportError):
@@ -73,7 +75,7 @@ def insist(api: Api, method: str, path: str, key: str | None = None, **options: 
         time.sleep(0.2)
 
 
-def soak(service: Service, api: Api) -> None:
+def soak(service: Service, api: httpx.Client) -> None:
     table, chance = three_classes(2000, 8), random.Random(0)
     rows, steps, jobs, kills, memory = table.to_dicts(), [], [], Counter(), []
     dataset = insist(api, "POST", "/v1/datasets", "table", content=table.write_csv())["id"]
@@ -95,10 +97,10 @@ def soak(service: Service, api: Api) -> None:
     counting = threading.Lock()
 
     def update(client: int) -> None:
-        with Api(service.port) as own:
+        with client_at(service.port) as own:
             for number in range(client, UPDATES, CLIENTS):
                 body = {"rows": [rows[number % len(rows)]]}
-                step = insist(own, "POST", "/v1/models/live/updates", f"u{number}", json=body)[
+                step = insist(own.http, "POST", "/v1/models/live/updates", f"u{number}", json=body)[
                     "step"
                 ]
                 with counting:
@@ -158,8 +160,8 @@ if __name__ == "__main__":
         urls = {"TABKILN_DATABASE_URL": given.postgresql, "TABKILN_BROKER_URL": given.redis}
         running = Service({"TABKILN_HOME": home, **urls})
         try:
-            with Api(running.port) as client:
-                soak(running, client)
+            with client_at(running.port) as client:
+                soak(running, client.http)
         finally:
             running.process.terminate()
             running.process.wait()

@@ -28,7 +28,7 @@ def main() -> None:
     for name, frame in tables().items():
         with (
             TemporaryDirectory() as folder,
-            temporary_server("--workers=0") as api,
+            temporary_server("--workers=0") as client,
             ThreadPoolExecutor(1) as pool,
         ):
             path, body = Path(folder, "table.csv"), frame.write_csv(include_header=False)
@@ -37,17 +37,10 @@ def main() -> None:
                 1
             ]
             [server], peak = psutil.Process().children(), 0
-            with path.open("rb") as file:
-                upload = pool.submit(
-                    timed,
-                    api.call,
-                    "POST",
-                    "/v1/datasets",
-                    content=iter(lambda: file.read(1 << 20), b""),
-                )
-                while not upload.done():
-                    peak = max(peak, server.memory_info().rss)
-                    time.sleep(0.02)
+            upload = pool.submit(timed, client.datasets.upload, path)
+            while not upload.done():
+                peak = max(peak, server.memory_info().rss)
+                time.sleep(0.02)
             ours = upload.result()[1]
             row(name, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.1f}", peak >> 20)
 

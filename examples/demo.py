@@ -1,7 +1,5 @@
 """The main job from end to end: start the service, upload a table, search, and predict."""
 
-import json
-
 import numpy as np
 import polars as pl
 
@@ -39,33 +37,30 @@ def main() -> None:
     houses = made_up_houses(3005)
     known, new = houses.head(3000), houses.tail(5)
     print("Starting the service, with its data in a temporary folder…")
-    with temporary_server() as api:
-        dataset = api.call("POST", "/v1/datasets?name=houses", content=known.write_csv())
-        types = ", ".join(f"{column['name']} ({column['type']})" for column in dataset["columns"])
-        print(f"\nUploaded {dataset['rows']} rows: {types}")
+    with temporary_server() as client:
+        dataset = client.datasets.upload(known, "houses")
+        types = ", ".join(f"{column.name} ({column.type})" for column in dataset.columns)
+        print(f"\nUploaded {dataset.rows} rows: {types}")
 
         space = {"learning_rate": [0.003, 0.01], "hidden": [[32], [64, 64]]}
-        job_id = api.submit(
-            dataset["id"], "price", name="houses", metric="log_rmse",
+        job = client.jobs.submit(
+            "train", dataset=dataset.id, target="price", name="houses", metric="log_rmse",
             search={"method": "grid", "space": space},
         )  # fmt: skip
         print("\nSearching 4 candidates on 5 folds:", end="")
-        with api.stream("GET", f"/v1/jobs/{job_id}/events") as events:
-            for line in events.iter_lines():
-                if line.startswith("data:"):
-                    print(f" {json.loads(line[5:])['progress']:.0%}", end="", flush=True)
+        for state in client.jobs.events(job.id):
+            print(f" {state.progress:.0%}", end="", flush=True)
         print()
-        for trial in api.trials(job_id):
-            tried = {name: trial["params"][name] for name in space}
-            print(f"  {trial['score']:.4f}  {tried}")
-        result = api.wait(job_id)["result"]
+        for trial in client.jobs.trials(job.id):
+            tried = {name: trial.params[name] for name in space}
+            print(f"  {trial.score:.4f}  {tried}")
+        result = client.jobs.wait(job.id).result
         baselines = ", ".join(f"{kind} {score:.4f}" for kind, score in result["baselines"].items())
         print(f"Expected log-RMSE on new rows: {result['cv']['mean']:.4f} (baselines: {baselines})")
 
         print("\nPredicting five houses that the model has not seen:")
-        reply = api.predict("houses", new.drop("price"), interval=0.9)
-        answers = zip(reply["predictions"], reply["intervals"], new["price"], strict=True)
-        for price, (low, high), actual in answers:
+        answers = client.predict("houses", new.drop("price"), interval=0.9)
+        for (price, low, high), actual in zip(answers.rows(), new["price"], strict=True):
             print(f"  {price:9,.0f}  (90%: {low:,.0f} to {high:,.0f})  sold for {actual:,.0f}")
         print("\n`make serve` leaves the service running, with its API described at /docs.\n")
 

@@ -16,9 +16,11 @@ import psutil
 import psycopg
 import pytest
 
-from tabkiln.sandbox import Api, clean_environment, free_port, running
+from tabkiln.sandbox import clean_environment, free_port, running
 from tabkiln.settings import Settings
 from tabkiln.storage.database import Database
+
+from .api import Api
 
 ROOT = Path(__file__).parent.parent
 

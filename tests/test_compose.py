@@ -9,8 +9,9 @@ from pathlib import Path
 
 import yaml
 
-from tabkiln.sandbox import Api, clean_environment, free_port
+from tabkiln.sandbox import clean_environment, free_port
 
+from .api import Api
 from .deployments import ROOT, daemon, eventually, program, succeeds
 from .tables import QUICK, curve
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tabkiln.sandbox import Api, clean_environment, free_port
+from tabkiln.sandbox import clean_environment, free_port
 
+from .api import Api
 from .deployments import ROOT, daemon, program
 from .tables import QUICK, curve
 

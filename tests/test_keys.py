@@ -4,8 +4,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from tabkiln.sandbox import Api
-
+from .api import Api
 from .deployments import Deployment, eventually
 from .tables import assert_refused, blank, sides
 

@@ -17,9 +17,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tabkiln.errors import InvalidInputError
 from tabkiln.reading import records
-from tabkiln.sandbox import Api, free_port, running
+from tabkiln.sandbox import free_port, running
 from tabkiln.storage import references, registry
 
+from .api import Api
 from .deployments import Deployment, eventually
 from .tables import ENDLESS, QUICK, assert_refused, blank, blobs, curve, mixed, sides
 
