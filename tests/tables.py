@@ -83,6 +83,9 @@ class Notes:
     def progress(self, share):
         assert -1e-9 <= share <= 1
 
+    def trial_grew(self, trial):
+        assert trial.number not in [each.number for each in self.trials]
+
     def trial_ended(self, trial):
         self.trials.append(trial)
 

@@ -158,3 +158,31 @@ def test_a_job_that_does_not_exist_is_not_found(either):
     assert_refused(either.api.post("/v1/jobs/nothing/cancel"), 404)
     assert_refused(either.api.get("/v1/jobs/%00"), 400, "NUL")
     assert_refused(either.api.get("/v1/jobs?cursor=x"), 422, "cursor")
+
+
+def test_a_curve_grows_while_its_trial_runs_and_outlives_a_cancel(either):
+    api, params = either.api, ENDLESS | {"early_stopping": 10**6}  # which checks every epoch
+    job = api.submit(api.upload(curve()), "y", params=params)
+
+    def shown():
+        return api.call("GET", f"/v1/jobs/{job}/trials?running=true")["items"]
+
+    [first] = eventually(shown)
+    eventually(lambda: shown()[0]["curve"][-1]["epoch"] > first["curve"][-1]["epoch"])
+    assert (first["status"], first["score"], api.trials(job)) == ("running", None, [])
+    assert len(first["gradient_norms"]) == len(first["curve"]) + 1
+    api.call("POST", f"/v1/jobs/{job}/cancel")
+    assert ([trial["status"] for trial in shown()], api.trials(job)) == (["stopped"], [])
+
+
+def test_jobs_are_listed_by_kind_status_and_version(either):
+    api, dataset = either.api, either.api.upload(curve(100))
+    name = api.train(dataset, "y", params=QUICK)["model"]
+    evaluated, scored = (api.run(k, model=name, dataset=dataset) for k in ("evaluate", "predict"))
+
+    def listed(**query):
+        return [job["id"] for job in api.call("GET", "/v1/jobs", params=query)["items"]]
+
+    assert listed(model=f"{name}@1") == [scored["job"], evaluated["job"]]
+    assert listed(model=f"{name}@1", kind="evaluate", status="succeeded") == [evaluated["job"]]
+    assert listed(model=f"{name}@1", status="failed") == listed(model=f"{name}@2") == []

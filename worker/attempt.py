@@ -32,7 +32,7 @@ class Part(ABC):
         self._database = database
         self._stopping = stopping
         self._progress = 0.0
-        self._trials: list[TrialReport] = []
+        self._trials: list[TrialReport] = []  # that are not yet written
         self._offers: list[bool] = []
         self._lost = threading.Event()
         self._ended = threading.Event()
@@ -52,6 +52,9 @@ class Part(ABC):
         if self._stopping.is_set():
             raise StoppingError
         self._progress = max(self._progress, share)
+
+    def trial_grew(self, trial: TrialReport) -> None:
+        self._trials.append(trial)
 
     def trial_ended(self, trial: TrialReport) -> None:
         self._trials.append(trial)
@@ -81,18 +84,17 @@ class Attempt(Part):
         super().__init__(database, lease, stopping)
         self._cores = cores
         self._offers_written = 0
-        self._trials_written = 0
         self._writing = threading.Lock()
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         """A transaction that begins by proving, and renewing, the lease."""
         with self._writing:
-            unwritten = self._trials[self._trials_written :]
+            unwritten = self._trials.copy()
             with self._database.write() as connection:
                 self.lease.renew(connection, round(self._progress, 4), unwritten)
                 yield connection
-            self._trials_written += len(unwritten)
+            del self._trials[: len(unwritten)]
 
     def offer_work(self, is_open: bool) -> None:
         super().offer_work(is_open and self.lease.spec["kind"] == "train")  # helpers join no other

@@ -11,7 +11,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy import Connection
 
 from tabkiln.errors import BusyError, ConflictError, InvalidInputError, NotFoundError
-from tabkiln.resources import Job, Page
+from tabkiln.resources import Job, Page, Status
 from tabkiln.specs import JobSpec
 from tabkiln.storage import jobs
 from tabkiln.tables.writing import csv_chunks
@@ -49,10 +49,19 @@ def submit_job(spec: JobSpec, response: Response, services: Shared, change: Idem
 
 
 @router.get("")
-def list_jobs(services: Shared, cursor: Cursor = None, limit: Limit = 100) -> Page[Job]:
+def list_jobs(
+    services: Shared,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+    kind: str | None = None,
+    status: Status | None = None,
+    model: Annotated[
+        str | None, Query(description="The version that a job was given, as `name@3`.")
+    ] = None,
+) -> Page[Job]:
     """Newest first."""
     with services.database.read() as connection:
-        return jobs.page(connection, cursor, limit)
+        return jobs.page(connection, cursor, limit, kind=kind, status=status, model=model)
 
 
 @router.get("/{job_id}")
@@ -83,11 +92,17 @@ async def _watch(job: Job, services: Services, seconds: float) -> AsyncIterator[
 
 @router.get("/{job_id}/trials")
 def list_trials(
-    job_id: str, services: Shared, cursor: Cursor = None, limit: Limit = 1000
+    job_id: str,
+    services: Shared,
+    cursor: Cursor = None,
+    limit: Limit = 1000,
+    running: Annotated[
+        bool, Query(description="Add unfinished trials, with their curves so far.")
+    ] = False,
 ) -> Page[TrialReport]:
     """Each candidate's scores and learning curve, added as it ends."""
     with services.database.read() as connection:
-        return jobs.trial_page(connection, job_id, cursor, limit)
+        return jobs.trial_page(connection, job_id, cursor, limit, running)
 
 
 @router.get("/{job_id}/output", response_class=Response)

@@ -40,8 +40,9 @@ def get(connection: Connection, job_id: str) -> Job:
     return Job.model_validate(row)
 
 
-def page(connection: Connection, cursor: int | None, limit: int) -> Page[Job]:
-    return newest_first(connection, jobs, Job, cursor, limit)
+def page(connection: Connection, cursor: int | None, limit: int, **wanted: str | None) -> Page[Job]:
+    conditions = [jobs.c[name] == value for name, value in wanted.items() if value is not None]
+    return newest_first(connection, jobs, Job, cursor, limit, *conditions)
 
 
 def cancel(connection: Connection, job_id: str) -> Job:
@@ -80,10 +81,15 @@ def unfinished(connection: Connection) -> set[str]:
 
 
 def trial_page(
-    connection: Connection, job_id: str, cursor: int | None, limit: int
+    connection: Connection, job_id: str, cursor: int | None, limit: int, running: bool
 ) -> Page[TrialReport]:
-    get(connection, job_id)
+    job = get(connection, job_id)
     query = select(trials.c.report).where(trials.c.job == job_id, trials.c.number > (cursor or 0))
+    if not running:
+        query = query.where(trials.c.report["status"].as_string() != "running")
     rows = connection.scalars(query.order_by(trials.c.number).limit(limit + 1))
     reports = [TrialReport.model_validate(row) for row in rows]
+    for report in reports:
+        if job.has_ended and report.status == "running":
+            report.status = "stopped"
     return paged(reports, [report.number for report in reports], limit)

@@ -30,18 +30,18 @@ class Lease:
     model: str | None
     seconds: float
 
-    def renew(self, connection: Connection, progress: float, ended: Sequence[TrialReport]) -> None:
+    def renew(self, connection: Connection, progress: float, news: Sequence[TrialReport]) -> None:
         self._update(connection, lease_ends=Now() + self.seconds, progress=progress)
-        if ended:
+        if latest := {trial.number: trial for trial in news}:
             rows = [
                 {
                     "job": self.job_id,
                     "number": trial.number,
                     "report": trial.model_dump(mode="json"),
                 }
-                for trial in ended
+                for trial in latest.values()
             ]
-            # An earlier attempt may have written the same trials.
+            # A trial is written as it grows, and an earlier attempt may have written it too.
             insert = upsert(connection.dialect, trials)
             again = {"report": insert.excluded.report}
             connection.execute(

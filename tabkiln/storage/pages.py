@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, Table, select
 
 from tabkiln.resources import Item, Page
 
@@ -16,9 +16,14 @@ def paged(items: list[Item], cursors: list[Any], limit: int) -> Page[Item]:
 
 
 def newest_first(
-    connection: Connection, table: Table, record: type[Record], cursor: int | None, limit: int
+    connection: Connection,
+    table: Table,
+    record: type[Record],
+    cursor: int | None,
+    limit: int,
+    *conditions: ColumnElement[bool],
 ) -> Page[Record]:
-    query = select(table).order_by(table.c.serial.desc()).limit(limit + 1)
+    query = select(table).where(*conditions).order_by(table.c.serial.desc()).limit(limit + 1)
     if cursor is not None:
         query = query.where(table.c.serial < cursor)
     rows = connection.execute(query).mappings().all()

@@ -39,7 +39,11 @@ class Fitted:
 
 
 def fit(
-    study: Study, members: Sequence[Member], earlier: Sequence[Fitted], pulse: Pulse
+    study: Study,
+    members: Sequence[Member],
+    earlier: Sequence[Fitted],
+    pulse: Pulse,
+    on_check: Callable[[list[Record]], None],
 ) -> list[Fitted]:
     """Train members of one shape: from the start, or from where `earlier` left each of them."""
     run = _Run(study, members, earlier or [_untrained(study, member) for member in members])
@@ -50,6 +54,8 @@ def fit(
         is_due = epoch == leg.stop or _is_checked(members[0], epoch)
         if not run.epoch(epoch, is_due, pulse):
             break
+        if is_due:
+            on_check(run.records)
     return run.finish()
 
 

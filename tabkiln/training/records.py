@@ -83,6 +83,9 @@ class Result:
             gradient_norms=[list(norms) for norms in self.gradient_norms()],
         )
 
+    def so_far(self) -> TrialReport:
+        return self.report().model_copy(update={"status": "running"})
+
     def curve(self) -> list[Check]:
         """The mean of the folds that were still training at each check."""
         by_epoch: dict[int, list[Check]] = {}

@@ -10,7 +10,7 @@ from tabkiln.specs import Label, MetricName, Task
 Number = Annotated[
     float | None, BeforeValidator(lambda x: x if x is not None and math.isfinite(x) else None)
 ]
-TrialStatus = Literal["succeeded", "diverged", "pruned", "stopped"]
+TrialStatus = Literal["running", "succeeded", "diverged", "pruned", "stopped"]
 
 
 class CurvePoint(BaseModel):

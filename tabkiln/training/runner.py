@@ -22,6 +22,7 @@ from tabkiln.training.packing import pack
 from tabkiln.training.records import Result
 from tabkiln.training.report import TrialReport
 from tabkiln.training.shelf import Shelf
+from tabkiln.training.sketches import Sketcher
 from tabkiln.training.study import Leg, Member, Study
 
 _WORTH_SHARING = 5e10  # of `Member.cost`: a few seconds on one core
@@ -31,6 +32,8 @@ _LOOK_SECONDS = 0.1
 class Monitor(Protocol):
     def progress(self, share: float) -> None:
         """Called several times a second. Raises to cancel."""
+
+    def trial_grew(self, trial: TrialReport) -> None: ...
 
     def trial_ended(self, trial: TrialReport) -> None: ...
 
@@ -100,7 +103,8 @@ class Runner:
         np.empty(30 << 20, np.uint8)
         with torch.inference_mode(), np.errstate(all="ignore"):
             earlier = [self.shelf.get(Member(m.leg.after, m.fold)) for m in members if m.leg.after]
-            for pair in zip(members, fit(self.study, members, earlier, pulse), strict=True):
+            fitted = fit(self.study, members, earlier, pulse, Sketcher(self.shelf, members))
+            for pair in zip(members, fitted, strict=True):
                 self.shelf.put(*pair)
 
 
@@ -116,6 +120,7 @@ class _Round:
         self._runner, self._shelf = runner, runner.shelf
         self._on_result, self._exempt = on_result, exempt
         self._untrained = [member for leg in legs for member in leg.members]
+        self._keys = {leg.key for leg in legs}
         self._goal = progress
         self._progress_per_cost = (progress - runner.progress) / (_cost(self._untrained) or 1)
         self._running: dict[lanes.Lane, list[Member]] = {}
@@ -181,6 +186,9 @@ class _Round:
             if all(map(self._shelf.has, stack)):
                 del self._running[lane]
                 lane.stop()
+        for key, sketch in () if self._runner.helping else self._shelf.take_sketches():
+            if key in self._keys and key not in self.results:
+                self._runner.monitor.trial_grew(sketch)
         under_way = sum(lane.done * _cost(stack) for lane, stack in self._running.items())
         left = max(0.0, _cost(self._untrained) - under_way)
         self._runner.monitor.progress(self._goal - left * self._progress_per_cost)

@@ -6,6 +6,8 @@ that train the same one waste time but cannot disagree.
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -14,12 +16,14 @@ from safetensors import safe_open
 
 from tabkiln.training.fitting import Fitted
 from tabkiln.training.records import Record, Result
+from tabkiln.training.report import TrialReport
 from tabkiln.training.study import Leg, Member
 
 
 class Shelf:
     def __init__(self, folder: Path, attempt: int = 1) -> None:
         self._folder = folder
+        self._sketches = folder / "sketches"
         self._attempt = attempt  # an earlier attempt's claims do not count
 
     def claim(self, member: Member) -> bool:
@@ -47,6 +51,21 @@ class Shelf:
 
     def result(self, leg: Leg) -> Result:
         return Result(leg, [self._record(member) for member in leg.members])
+
+    def put_sketch(self, leg: Leg, report: TrialReport) -> None:
+        self._sketches.mkdir(exist_ok=True)
+        draft = self._folder / uuid4().hex
+        draft.write_text(report.model_dump_json())
+        draft.replace(self._sketches / leg.key)
+
+    def take_sketches(self) -> Iterator[tuple[str, TrialReport]]:
+        """Those put down since the last call, each with its leg's key."""
+        for path in self._sketches.glob("*"):
+            # A sketch is not synced, so a power cut can leave half of one.
+            with suppress(FileNotFoundError, ValueError):
+                text = path.read_bytes()
+                path.unlink()
+                yield path.name, TrialReport.model_validate_json(text)
 
     def _record(self, member: Member) -> Record:
         with safe_open(self._path(member), "pt") as file:

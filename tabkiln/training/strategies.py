@@ -79,7 +79,7 @@ def explore(spec: TrainSpec, runner: Runner, progress: float) -> Finalists:
 def run_whole(
     trials: list[Trial], runner: Runner, progress: float, first: bool = True
 ) -> list[Result]:
-    legs = [Leg(trial, runner.study.folds, trial.epochs) for trial in trials]
+    legs = [Leg(trial, runner.study.folds, trial.epochs, followed=True) for trial in trials]
     return runner.run(legs, progress, lambda r: runner.monitor.trial_ended(r.report()), first)
 
 
@@ -106,7 +106,10 @@ def _halve(trials: list[Trial], runner: Runner, progress: float) -> list[Result]
         going_on = [trial for trial in trials if rung == 1 or trial.number in alive]
         legs = [_leg_to(share, trial, alive.get(trial.number), runner) for trial in going_on]
         results = runner.run(
-            legs, start + (progress - start) * rung / rungs, at_least_one=rung == 1
+            legs,
+            start + (progress - start) * rung / rungs,
+            lambda result: runner.monitor.trial_grew(result.so_far()),
+            at_least_one=rung == 1,
         )
         alive |= {result.trial.number: result for result in results}
         if runner.ran_out_of_time or rung == rungs:
@@ -123,4 +126,4 @@ def _leg_to(share: float, trial: Trial, paused: Result | None, runner: Runner) -
     stop, before = math.ceil(trial.epochs * share - 1e-9), paused.leg if paused else None
     if before and before.stop == stop:  # a trial of very few epochs may be there already
         return before
-    return Leg(trial, runner.study.folds, stop, before)
+    return Leg(trial, runner.study.folds, stop, before, followed=True)

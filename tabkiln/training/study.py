@@ -28,6 +28,7 @@ class Leg:
     stop: int
     after: "Leg | None" = None
     timed: bool = True  # whether the time limit applies
+    followed: bool = False  # whether the user sees its curve grow
 
     def __post_init__(self) -> None:
         if (weights := self.trial.architecture.size * len(self.folds)) > _MOST_WEIGHTS:
