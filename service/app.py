@@ -22,6 +22,7 @@ from .context import Services
 from .gate import Gate
 from .observer import Observer
 from .routes import (
+    dashboard,
     datasets,
     decisions,
     health,
@@ -54,6 +55,7 @@ _ROUTES = (
     watches,
     policies,
     keys,
+    dashboard,
 )
 
 

@@ -8,20 +8,23 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tabkiln.settings import Settings
 from tabkiln.storage import keys
 from tabkiln.storage.database import UNAVAILABLE
 
-from . import problems
+from . import passes, problems
 from .capacity import Capacity, is_stream
 
 OPEN_PATHS = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"})
 # Whatever is not listed needs `write`, so a new route is closed to `predict` keys.
 _FOR_PREDICTING = re.compile(
-    r"/v1/models/[^/]+/(predict|invocations|stream)|/v2(/.*)?|/metrics|/docs|/openapi\.json"
+    r"/v1/models/[^/]+/(predict|invocations|stream)|/v1/policies/[^/]+/decisions"
+    rf"|/v2(/.*)?|/metrics|/session|{passes.REFERENCE}"
 )
+_PASS = re.compile("[0-9a-f]{64}")
 
 
 class Gate:
@@ -40,11 +43,18 @@ class Gate:
             await self._check(scope, headers)
             share = self._capacity.admit(scope, headers)
         except (HTTPException, *UNAVAILABLE) as refusal:
-            return await problems.response(refusal)(scope, receive, send)
+            return await self._refuse(refusal, scope, headers)(scope, receive, send)
         with share:
             if is_stream(scope, headers):
                 return await self._app(scope, self._while_allowed(scope, headers, receive), send)
             return await self._app(scope, share.counting(receive), send)
+
+    def _refuse(self, refusal: Exception, scope: Scope, headers: Headers) -> Response:
+        response = problems.response(refusal)
+        wants_key = self._needs_key and response.status_code in (401, 403)
+        if wants_key and passes.can_sign_in(scope, headers):
+            return passes.sign_in_page(response.status_code)
+        return response
 
     async def _check(self, scope: Scope, headers: Headers) -> None:
         path: str = scope["path"]
@@ -57,8 +67,7 @@ class Gate:
             raise HTTPException(400, "The URL contains a NUL character.")  # PostgreSQL refuses it
 
     async def _access(self, scope: Scope, headers: Headers) -> keys.Scope:
-        scheme, _, text = headers.get("authorization", "").partition(" ")
-        token = text.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
+        token = passes.bearer(headers)
         if self._key is not None and hmac.compare_digest(token, self._key):
             return "admin"
         glance = scope["state"]["services"].database.glance
@@ -68,8 +77,13 @@ class Gate:
                 return "admin"
             detail = "With no API key set up, only a loopback Host and its own Origin are served."
             raise HTTPException(403, detail)
-        if token and (found := await keys.scope_of(glance, token)):
+        if token and (found := await keys.scope_of(glance, keys.digest(token))):
             return found
+        if not token and (shown := passes.shown(scope, headers)) and _PASS.fullmatch(shown):
+            if self._key is not None and hmac.compare_digest(shown, passes.for_own_key(self._key)):
+                return "admin"
+            if found := await keys.scope_of(glance, shown):
+                return found
         detail = "Send a valid API key as `Authorization: Bearer KEY`."
         raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
 

@@ -65,6 +65,11 @@ def test_an_installed_copy_does_the_main_job(source, tmp_path, package):
     command = [prefix / "bin" / "tabkiln", "serve", f"--port={port}", "--home", "100% mine"]
     with daemon(command, cwd=tmp_path, env=clean_environment({})) as server, Api(port) as api:
         api.wait_until_ready(server)
+        assert "dashboard/main.js" in api.get("/").text
+        for file in (ROOT / "service" / "dashboard").rglob("*.*"):
+            assert (
+                api.get(file.relative_to(ROOT / "service").as_posix()).content == file.read_bytes()
+            )
         model = api.train(api.upload(curve()), "y", params=QUICK)["model"]
         assert abs(api.predict(model, [{"x": 0, "z": 1}])["predictions"][0] - 0.5) < 0.15
     assert (tmp_path / "100% mine").stat().st_mode & 0o777 == 0o700

@@ -67,7 +67,7 @@ def test_concurrent_submissions_with_one_key_make_one_job(either):
     replies.append(submit(dict(reversed(spec.items()))))
     assert len({(r.status_code, r.headers["Location"], r.text) for r in replies}) == 1
     listed = api.call("GET", "/v1/jobs")["items"]
-    assert sum(job["spec"]["dataset"] == spec["dataset"] for job in listed) == 1
+    assert sum(job["spec"].get("dataset") == spec["dataset"] for job in listed) == 1
     assert_refused(submit(spec | {"seed": 1}), 409, "Idempotency-Key")
 
 

@@ -23,7 +23,7 @@ _ANY = select(keys.c.id).limit(1)
 
 def make(connection: Connection, name: str, scope: Scope) -> tuple[Key, str]:
     secret = f"tk_{secrets.token_urlsafe(32)}"
-    values = {"id": uuid4().hex, "name": name, "scope": scope, "hash": _hash(secret.encode())}
+    values = {"id": uuid4().hex, "name": name, "scope": scope, "hash": digest(secret.encode())}
     row = connection.execute(insert(keys).values(**values, created_at=Now()).returning(keys))
     return Key.model_validate(row.mappings().one()), secret
 
@@ -44,8 +44,8 @@ def has_admin(connection: Connection) -> bool:
     return connection.scalar(admins) is not None
 
 
-async def scope_of(glance: Glance, secret: bytes) -> Scope | None:
-    row = await glance.first(_SCOPE, {"hash": _hash(secret)})
+async def scope_of(glance: Glance, key_digest: str) -> Scope | None:
+    row = await glance.first(_SCOPE, {"hash": key_digest})
     return row[0] if row else None
 
 
@@ -53,5 +53,5 @@ async def any_made(glance: Glance) -> bool:
     return await glance.first(_ANY, {}) is not None
 
 
-def _hash(secret: bytes) -> str:
+def digest(secret: bytes) -> str:
     return hashlib.sha256(secret).hexdigest()
