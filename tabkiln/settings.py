@@ -9,7 +9,7 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from tabkiln.errors import ConfigurationError
-from tabkiln.reading.options import Limits
+from tabkiln.reading.options import ENCODINGS, Limits
 
 
 class Settings(BaseSettings):
@@ -25,7 +25,7 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(15, ge=1)
     remember_days: float = Field(30, gt=0, le=36_500)
     cache_bytes: int = Field(256 << 20, ge=1)
-    encodings: str = "utf_8,utf_16,cp1252,gb18030"
+    encodings: str = ENCODINGS
     max_queued_jobs: int = Field(1000, ge=1)
     max_open_streams: int = Field(500, ge=1)
     max_upload_bytes: int = Field(4 << 30, ge=1)

@@ -27,6 +27,7 @@ from tabkiln.client import (
     TabkilnWarning,
     UnavailableError,
     options,
+    policies,
     streaming,
 )
 from tabkiln.errors import ConfigurationError
@@ -90,6 +91,9 @@ def test_importing_it_brings_in_nothing_of_the_server():
         (options.FinetuneOptions, specs.FinetuneSpec, {"kind", "dataset", "model"}),
         (options.ShiftOptions, specs.ShiftSpec, {"kind", "dataset", "model"}),
         (options.PredictOptions, specs.PredictSpec, {"kind", "dataset", "model", "remember"}),
+        (options.PolicyOptions, specs.PolicySpec, {"name", "actions", "features"}),
+        (options.LogOptions, specs.StartPolicySpec, {"kind", "name", "dataset"}),
+        (options.OffPolicyOptions, specs.OffPolicySpec, {"kind", "policy", "dataset"}),
         (options.WatchOptions, specs.WatchSpec, set()),
         (options.FileOptions, ReadOptions, {"day_first"}),
     ],
@@ -118,6 +122,7 @@ def test_every_kind_of_table_gives_the_same_answers(client, codes, tmp_path):
     tables = [path, str(path), path.read_bytes(), File(path, separator=";"), frame.lazy(), rows]
     for table in [*tables, client.datasets.upload(frame)]:
         assert_frame_equal(client.predict(codes.name, table), expected)
+    assert_frame_equal(codes.predict(pl.concat([frame] * 500)).head(6), expected, abs_tol=1e-5)
     assert codes.predict(rows[0], probabilities=False).rows() == [("07",)]
     assert codes.predict(pd.DataFrame(rows))["y"].tolist() == frame["y"].to_list()
 
@@ -170,8 +175,9 @@ def test_a_table_past_the_request_limit_goes_by_a_job_that_leaves_nothing(distan
 
 def test_the_servers_warnings_are_python_warnings(pupil):
     pupil.update(sides(40))
-    with pytest.warns(TabkilnWarning, match="city"):
+    with pytest.warns(TabkilnWarning, match="city") as caught:
         pupil.predict({"x": 0, "z": 0, "city": "elsewhere"})
+    assert caught[0].filename == __file__
 
 
 def test_errors_carry_the_servers_reason(client, codes):
@@ -336,6 +342,21 @@ def test_a_file_teaches_what_its_frame_does(client, api, tmp_path):
     assert (sorted(tmp_path.iterdir()), held(client)) == (files, before)
 
 
+def test_decisions_and_rewards_of_any_number_go_in_batches(distant, proxy, monkeypatch):
+    monkeypatch.setattr(policies, "MAX_BATCH_ROWS", 4)
+    policy = distant.policies.create(uuid4().hex, ["07", "7", "8"], {"x": "number"})
+    contexts = pd.DataFrame({"x": range(10)}, index=list("abcdefghij"))
+    proxy.fail(None, "lose reply")
+    made = policy.decide(contexts, actions=["07", "7"])
+    assert made.index.equals(contexts.index)
+    assert set(made["action"]) <= {"07", "7"}
+    assert policy.reward({made["id"].iloc[0]: np.float32(1)}).learned == 1
+    counted = policy.reward(made.assign(reward=True))
+    assert (counted.learned, counted.repeated, policy.describe().decisions) == (9, 1, 10)
+    with pytest.raises(BadRowError, match="Row 6, column 'x'"):
+        policy.decide([{"x": 1}] * 5 + [{"x": "abc"}])
+
+
 def test_every_route_is_within_reach(cluster, tmp_path):
     """One model's life, which has to take in each route that the server describes."""
     called = set()
@@ -348,6 +369,7 @@ def test_every_route_is_within_reach(cluster, tmp_path):
         model = _train_and_apply(client, tmp_path)
         _manage_versions(client, model)
         _learn_online(client, model)
+        _decide(client)
         made = client.keys.create("a test", "predict")
         assert made.key.startswith("tk_")
         client.keys.revoke(made.id)
@@ -404,3 +426,16 @@ def _learn_online(client, model):
     assert model.restore(4).step == model.describe().step == 4
     scratch = client.models.create(uuid4().hex, target="y", features={"x": "number"})
     assert scratch.describe().task == "regression"
+
+
+def _decide(client):
+    policy = client.policies.create(uuid4().hex, [1, 2], exploration=1)
+    assert policy.add_actions([3]).actions == [1, 2, 3]
+    assert policy.choose(actions=[3]).action == 3
+    made = policy.decide([{}] * 200)
+    policy.reward(made.with_columns(reward=pl.col("action") == 2))
+    assert policy.metrics().actions[1].mean_reward == 1
+    assert client.policies.evaluate(policy, action=2).estimates.self_normalised.value == 1
+    assert policy.export().rows == 201
+    assert policy.describe() in client.policies.list()
+    policy.delete()

@@ -194,6 +194,29 @@ def test_a_job_can_be_left_running_and_then_cancelled(run):
     assert job in run("jobs", "show", job, exits=4)
 
 
+def test_a_policy_decides_learns_and_is_judged(run):
+    name, heir = uuid4().hex, uuid4().hex
+    run("policies", "create", name, "a", "07", "--feature", "x=number", "--set", "exploration=1")
+    assert "a, 07, b" in run("policies", "add-actions", name, "b")
+    blobs(rows=300).write_csv("contexts.csv")
+    run("policies", "decide", name, "contexts.csv", "-o", "made.csv")
+    made = pl.read_csv("made.csv").with_columns(reward=pl.col("action") == "07")
+    made.write_csv("rewards.csv")
+    assert json.loads(run("policies", "reward", name, "rewards.csv", "--json"))["learned"] == 300
+    assert "doubly robust" in run("policies", "evaluate", name, "--action", "07")
+    assert "MEAN REWARD" in run("policies", "metrics", name)
+    run("policies", "log", name, "-o", "log.parquet")
+    log = pl.read_parquet("log.parquet")
+    log[:200].write_parquet("early.parquet")
+    log[200:].write_parquet("late.parquet")
+    assert json.loads(run("policies", "start", heir, "early.parquet", "--json"))["step"] == 200
+    judged = run("policies", "evaluate", "--log=late.parquet", "--candidate", heir, "--json")
+    assert json.loads(judged)["estimates"]["self_normalised"]["value"] > 0.7
+    assert heir in run("policies", "list")
+    run("policies", "delete", heir)
+    run("policies", "show", heir, exits=4)
+
+
 def test_each_kind_of_failure_has_its_exit_code(run, cluster, monkeypatch):
     blobs().write_csv("table.csv")
     assert "NAME=VALUE" in run("train", "table.csv", "--target=y", "--set=seed", exits=2)

@@ -2,7 +2,7 @@
 
 import typer
 
-from tabkiln.cli import records, server, work
+from tabkiln.cli import policies, records, server, work
 
 app = typer.Typer(
     help="Upload a table, get a cross-validated MLP behind a prediction API.",
@@ -15,5 +15,6 @@ app.add_typer(work.app)
 app.add_typer(records.models, name="models")
 app.add_typer(records.jobs, name="jobs")
 app.add_typer(records.datasets, name="datasets")
+app.add_typer(policies.app, name="policies")
 app.add_typer(records.keys, name="keys")
 app.add_typer(server.app)

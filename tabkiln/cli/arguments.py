@@ -35,7 +35,7 @@ Reading = Annotated[
 ]
 Fields = Annotated[
     list[str] | None,
-    Option("--set", metavar="FIELD=VALUE", help="Any field of the job's spec: seed=1."),
+    Option("--set", metavar="FIELD=VALUE", help="Any other field of the spec. May be repeated."),
 ]
 
 
@@ -43,7 +43,7 @@ def file(source: Path | bytes, reading: list[str] | None) -> "File":
     from tabkiln.client import File
 
     options: Any = {}
-    for name, value in _pairs(reading, "--read"):
+    for name, value in pairs(reading, "--read"):
         options[name] = [*options.get(name, ()), value] if name == "missing" else value
     return File(sys.stdin.buffer.read() if source == STDIN else source, **options)
 
@@ -61,14 +61,14 @@ def file_or_pipe(path: Path, reading: list[str] | None) -> Iterator["File | Bina
 def spec(fields: list[str] | None, **flags: object) -> dict[str, Any]:
     """The flags that were given, and each `--set a.b=VALUE`, where VALUE is JSON or else text."""
     found: dict[str, Any] = {name: x for name, x in flags.items() if x not in (None, [])}
-    for name, value in _pairs(fields, "--set"):
+    for name, value in pairs(fields, "--set"):
         *parents, last = name.split(".")
         within = found
         for parent in parents:
             if not isinstance(within := within.setdefault(parent, {}), dict):
                 raise typer.BadParameter(f"{parent} has no fields.", param_hint="--set")
         within[last] = loosely(value)
-    if taken := found.keys() & {"kind", "dataset", "model", "target", "table", "self"}:
+    if taken := found.keys() & {"kind", "dataset", "model", "target", "table", "log", "self"}:
         raise typer.BadParameter(f"{min(taken)} is not for setting.", param_hint="--set")
     return found
 
@@ -80,7 +80,7 @@ def loosely(value: str) -> Any:
         return value
 
 
-def _pairs(settings: list[str] | None, option: str) -> Iterator[tuple[str, str]]:
+def pairs(settings: list[str] | None, option: str) -> Iterator[tuple[str, str]]:
     for setting in settings or ():
         name, sign, value = setting.partition("=")
         if not sign:

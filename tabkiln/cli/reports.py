@@ -11,7 +11,8 @@ from tabkiln.cli.printing import facts, remark, say, table, text
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from tabkiln.client.results import Evaluated, Finetuned, Shifted, Trained
+    from tabkiln.client.results import Evaluated, Finetuned, Judged, Shifted, Trained
+    from tabkiln.decisions.report import Counted, PolicyMetrics, PolicyState
     from tabkiln.resources import Alias, Dataset, Job, Key, Receipt, Version
 
 Shown = TypeVar("Shown", bound="BaseModel | Sequence[BaseModel]")
@@ -131,7 +132,7 @@ def alias(moved: Alias) -> None:
 
 def job(found: Job) -> None:
     """With its report, where its kind has one."""
-    from tabkiln.client.results import Evaluated, Finetuned, Shifted, Trained
+    from tabkiln.client.results import Evaluated, Finetuned, Judged, Shifted, Trained
 
     facts(
         {
@@ -155,6 +156,8 @@ def job(found: Job) -> None:
             show(Shifted.of(found), shifted, False)
         case "evaluate":
             show(Evaluated.of(found), evaluated, False)
+        case "off_policy":
+            show(Judged.of(found), judged, False)
         case _:
             facts(found.result)
 
@@ -188,3 +191,35 @@ def datasets(found: list[Dataset]) -> None:
 def keys(found: list[Key]) -> None:
     rows = ((x.id, x.name, x.scope, x.created_at, x.revoked_at) for x in found)
     table(["id", "name", "scope", "created", "revoked"], rows)
+
+
+def policy(state: PolicyState) -> None:
+    known = dict(state) | {"actions": [*map(str, state.actions)]}
+    facts({"name": state.name} | {name.replace("_", " "): x for name, x in known.items()})
+
+
+def policies(found: list[PolicyState]) -> None:
+    rows = ((x.name, len(x.actions), x.decisions, x.rewards, x.mean_reward) for x in found)
+    table(["name", "actions", "decisions", "rewards", "mean reward"], rows)
+
+
+def actions(metrics: PolicyMetrics) -> None:
+    rows = ((str(x.action), x.decisions, x.rewards, x.mean_reward) for x in metrics.actions)
+    table(["action", "decisions", "rewards", "mean reward"], rows)
+
+
+def counted(told: Counted) -> None:
+    facts(dict(told))
+
+
+def judged(report: Judged) -> None:
+    facts(
+        {
+            "decisions": report.decisions,
+            "effective rows": report.effective_rows,
+            "logged reward": report.logged,
+        }
+    )
+    say("")
+    rows = ((name.replace("_", " "), x.value, *x.interval) for name, x in report.estimates)
+    table(["estimate", "reward", "95% from", "to"], rows)

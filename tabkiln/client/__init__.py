@@ -3,6 +3,7 @@
 from tabkiln.client.client import Client
 from tabkiln.client.errors import AccessError, JobError, TabkilnWarning, UnavailableError
 from tabkiln.client.models import Model, TrainedModel
+from tabkiln.client.policies import Policy
 from tabkiln.client.tables import File
 from tabkiln.errors import (
     BadRowError,
@@ -25,6 +26,7 @@ __all__ = [
     "JobError",
     "Model",
     "NotFoundError",
+    "Policy",
     "TabkilnError",
     "TabkilnWarning",
     "TooLargeError",

@@ -7,10 +7,12 @@ import polars as pl
 
 from tabkiln.client.connection import Connection
 from tabkiln.client.datasets import Data, Datasets
+from tabkiln.client.frames import Pandas
 from tabkiln.client.jobs import Jobs
 from tabkiln.client.keys import Keys
-from tabkiln.client.models import Model, Models, Pandas, TrainedModel
+from tabkiln.client.models import Model, Models, TrainedModel
 from tabkiln.client.options import PredictOptions, TrainOptions
+from tabkiln.client.policies import Policies, Policy
 from tabkiln.client.progress import has_a_viewer
 from tabkiln.client.results import Trained
 from tabkiln.client.tables import NotPandas
@@ -47,6 +49,7 @@ class Client:
         self.datasets = Datasets(connection)
         self.jobs = Jobs(connection)
         self.models = Models(connection)
+        self.policies = Policies(connection)
         self.keys = Keys(connection)
 
     def __enter__(self) -> Self:
@@ -69,6 +72,9 @@ class Client:
     def model(self, reference: str) -> Model:
         """`name`, `name@3`, `name@latest` or `name@alias`. Nothing is asked of the server yet."""
         return Model(self._connection, reference)
+
+    def policy(self, name: str) -> Policy:
+        return Policy(self._connection, name)
 
     @overload
     def predict(

@@ -1,8 +1,11 @@
 """The server's refusals as exceptions. Those that the server raises itself are the same classes."""
 
 import re
+import sys
 import warnings
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 import httpx
@@ -67,5 +70,8 @@ def from_reply(reply: httpx.Response) -> TabkilnError:
 
 
 def warn(messages: Iterable[str]) -> None:
+    """Each is placed at the line that called the client."""
     for message in messages:
-        warnings.warn(message, TabkilnWarning, stacklevel=2)
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+        ours = takewhile(lambda name: name.startswith(("tabkiln.client", "contextlib")), callers)
+        warnings.warn(message, TabkilnWarning, stacklevel=len([*ours]) + 1)

@@ -3,7 +3,8 @@
 import json
 import sys
 from collections import Counter
-from typing import Any, Protocol, TypeGuard
+from contextlib import suppress
+from typing import Any, Protocol, TypeGuard, TypeVar
 
 import polars as pl
 
@@ -13,7 +14,7 @@ from tabkiln.errors import InvalidInputError, listed
 _NATIVE: list[tuple[set[type], type[pl.DataType]]] = [
     ({str}, pl.String),
     ({bool}, pl.Boolean),
-    ({int}, pl.Int128),
+    ({int}, pl.Int64),
     ({int, float}, pl.Float64),
 ]
 
@@ -29,6 +30,9 @@ class PandasFrame(Protocol):
 
     @property
     def index(self) -> Any: ...
+
+
+Pandas = TypeVar("Pandas", bound=PandasFrame)
 
 
 def is_pandas(table: object) -> TypeGuard[PandasFrame]:
@@ -59,16 +63,16 @@ def _series(column: Any) -> pl.Series:
         return filled.set(pl.Series(column.array.isna()), None)
     if dtype.kind in "biuf":
         return pl.Series(column.to_numpy())
-    return _objects(column.to_numpy(object, na_value=None).tolist())
+    return from_objects(column.to_numpy(object, na_value=None).tolist())
 
 
-def _objects(values: list[Any]) -> pl.Series:
+def from_objects(values: list[Any]) -> pl.Series:
     """One type for a column of Python objects: text, if they have no other in common."""
     if not (kinds := {*map(type, values)} - {type(None)}) <= {str, bool, int, float}:
         values = [*map(plain, values)]
         kinds = {*map(type, values)} - {type(None)}
-    for native, dtype in _NATIVE:
-        if kinds <= native:
+    if dtype := next((dtype for native, dtype in _NATIVE if kinds <= native), None):
+        with suppress(TypeError, OverflowError):  # of an integer past 64 bits
             return pl.Series(values, dtype=dtype)
     texts = [json.dumps(x) if type(x) is bool else None if x is None else str(x) for x in values]
     return pl.Series(texts, dtype=pl.String)

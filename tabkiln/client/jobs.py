@@ -1,4 +1,3 @@
-import builtins
 import io
 import math
 import time
@@ -76,7 +75,7 @@ class Jobs:
             except httpx.TransportError as error:
                 connection.recover(error, patience)
 
-    def trials(self, job_id: str) -> builtins.list[TrialReport]:
+    def trials(self, job_id: str) -> list[TrialReport]:
         return self._connection.items(TrialReport, path("jobs", job_id, "trials"))
 
     def output(self, job_id: str) -> pl.DataFrame:
@@ -95,6 +94,6 @@ class Jobs:
         """With its trials and its output. A version that it made stays."""
         self._connection.send("DELETE", path("jobs", job_id))
 
-    def list(self, limit: int | None = None) -> builtins.list[Job]:
+    def list(self, limit: int | None = None) -> list[Job]:
         """Newest first."""
         return self._connection.items(Job, path("jobs"), limit)

@@ -1,4 +1,4 @@
-"""Labelled rows from any source, as lines of NDJSON that know their places in that source."""
+"""Rows from any source, as lines of NDJSON that know their places in that source."""
 
 import csv
 import io
@@ -7,22 +7,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import polars as pl
-from pydantic import ValidationError
 
-from tabkiln.client.errors import warn
-from tabkiln.client.tables import File
+from tabkiln.client import reading
+from tabkiln.client.tables import as_file, as_frame, as_rows
 from tabkiln.client.values import as_json
 from tabkiln.errors import BadRowError, InvalidInputError, listed
-from tabkiln.reading import files
 from tabkiln.reading.delimited import likeliest_separator
-from tabkiln.reading.options import ReadOptions
-from tabkiln.reading.source import Source
-from tabkiln.settings import Settings
+from tabkiln.resources import Dataset
 
 _SLICE_CELLS = 100_000
 _LONGEST_READ = 2 << 20  # past the server's limit on a line, so that it is refused and not split
@@ -43,7 +37,24 @@ class Lines:
         )
 
 
-def of_rows(rows: Iterable[Any], total: int | None = None) -> Lines:
+@contextmanager
+def of(rows: object) -> Iterator[Lines]:
+    if (at_hand := as_rows(rows)) is not None:
+        yield _of_rows(at_hand, len(at_hand))
+    elif (frame := as_frame(rows)) is not None:
+        yield _of_frame(frame)
+    elif isinstance(rows, io.TextIOBase):
+        raise InvalidInputError("Open the file in binary mode, or give its path.")
+    elif isinstance(rows, io.IOBase):
+        yield _of_pipe(rows)
+    elif isinstance(rows, Iterable) and not isinstance(rows, str | bytes | Dataset):
+        yield _of_rows(rows)
+    else:
+        with reading.cells(as_file(rows)) as table:
+            yield _of_slices((part.frame.collect() for part in table.slices()), table.rows)
+
+
+def _of_rows(rows: Iterable[Any], total: int | None = None) -> Lines:
     return Lines((_line(*each) for each in enumerate(rows, start=1)), total=total)
 
 
@@ -56,8 +67,9 @@ def _line(place: int, row: object) -> tuple[int, bytes]:
         raise BadRowError(place, f" is refused. {error}") from None
 
 
-def of_frame(frame: pl.DataFrame) -> Lines:
-    frame = frame.with_columns(pl.col(pl.Duration).dt.total_seconds(fractional=True))
+def _of_frame(frame: pl.DataFrame) -> Lines:
+    if pl.Duration in frame.dtypes:  # as an upload reads them
+        frame = frame.with_columns(pl.col(pl.Duration).dt.total_seconds(fractional=True))
     return _of_slices(frame.iter_slices(_SLICE_CELLS // (frame.width or 1)), frame.height)
 
 
@@ -71,26 +83,7 @@ def _written(frame: pl.DataFrame) -> list[bytes]:
     return buffer.getvalue().splitlines(keepends=True)
 
 
-@contextmanager
-def of_file(file: File) -> Iterator[Lines]:
-    """By the server's own reader. The cells stay text, for the model's rules to give a meaning."""
-    try:
-        given = {name: str(x) if name == "sheet" else x for name, x in file.options.items()}
-        options = ReadOptions.model_validate(given)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InvalidInputError(f"{fault['loc'][0]}: {fault['msg']}.") from None
-    with TemporaryDirectory() as folder:
-        content = file.content
-        if isinstance(content, Path):  # the reader takes the file's folder for scratch space
-            (link := Path(folder, "table")).symlink_to(content.resolve())
-            content = link if file.size > 16 << 20 else file.read()
-        read = files.read(Source(content), options, Settings.load().limits(is_upload=True))
-        warn(read.warnings)
-        yield _of_slices((part.frame.collect() for part in read.table.slices()), read.table.rows)
-
-
-def of_pipe(pipe: io.IOBase) -> Lines:
+def _of_pipe(pipe: io.IOBase) -> Lines:
     """NDJSON or CSV in UTF-8, with each line passed on as it arrives."""
     if isinstance(pipe, io.RawIOBase):  # which, having no lock, can be closed while it is read
         return Lines(_piped(_unbuffered(pipe)), is_pipe=True, suits_any_thread=True)

@@ -1,26 +1,23 @@
-import builtins
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar, Unpack, overload
+from typing import Any, Generic, TypeVar, Unpack, overload
 
 import polars as pl
 
 from tabkiln.client import predicting, updating
 from tabkiln.client.connection import Connection, path
 from tabkiln.client.datasets import Data, Datasets
-from tabkiln.client.frames import PandasFrame, is_pandas, to_pandas
+from tabkiln.client.frames import Pandas, is_pandas, to_pandas
 from tabkiln.client.jobs import Jobs
 from tabkiln.client.options import FinetuneOptions, PredictOptions, ShiftOptions, WatchOptions
 from tabkiln.client.results import Evaluated, Finetuned, NewVersion, Shifted
 from tabkiln.client.tables import NotPandas
 from tabkiln.client.updating import Labelled
 from tabkiln.resources import Alias, Dataset, Job, Receipt, RunningScores, Snapshot, Version, Watch
-from tabkiln.specs import Label, Task
+from tabkiln.specs import FeatureType, Label, Task
 
-Pandas = TypeVar("Pandas", bound=PandasFrame)
 Report = TypeVar("Report", bound=NewVersion)
-FeatureType = Literal["number", "category", "boolean", "datetime"]
 
 PRODUCTION = "production"
 
@@ -197,6 +194,6 @@ class Models:
         self._connection.send("POST", path("models"), json=spec | {"classes": classes})
         return Model(self._connection, name)
 
-    def list(self, limit: int | None = None) -> builtins.list[Version]:
+    def list(self, limit: int | None = None) -> list[Version]:
         """The production version of each, by name."""
         return self._connection.items(Version, path("models"), limit)

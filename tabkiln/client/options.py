@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict
 from tabkiln.specs import (
     ColumnType,
     CrossValidation,
+    FeatureType,
     Label,
     MetricName,
     Params,
@@ -79,3 +80,27 @@ class PredictOptions(TypedDict, total=False):
 class WatchOptions(TypedDict, total=False):
     rows: int
     every_seconds: float | None
+
+
+class PolicyOptions(TypedDict, total=False):
+    exploration: float
+    wait_seconds: float | None
+    default_reward: float
+
+
+class _LogColumns(TypedDict, total=False):
+    action_column: str
+    reward_column: str
+    seed: int
+
+
+class LogOptions(PolicyOptions, _LogColumns, total=False):
+    actions: Sequence[Label] | None
+    features: Mapping[str, FeatureType] | None
+
+
+class OffPolicyOptions(_LogColumns, total=False):
+    candidate: str | None
+    action: Label | None
+    last: int | None
+    probability_column: str

@@ -10,11 +10,13 @@ from tabkiln.client.datasets import Data, Datasets
 from tabkiln.client.errors import warn
 from tabkiln.client.jobs import Jobs
 from tabkiln.client.options import PredictOptions
-from tabkiln.client.tables import File, as_file
+from tabkiln.client.tables import File, as_file, as_frame
 from tabkiln.errors import InvalidInputError, TabkilnError, TooLargeError, listed
 from tabkiln.resources import Dataset
 
 _REQUEST_BYTES = 128 << 20  # the server's usual limit, past which a request is not worth trying
+_FEW_CELLS = 4000
+_PLAIN = (pl.String, pl.Boolean, pl.Categorical, pl.Date, pl.Datetime)
 _ARROW = {"Accept": "application/vnd.apache.arrow.stream"}
 
 
@@ -23,7 +25,7 @@ def predict(
 ) -> pl.DataFrame:
     if unknown := options.keys() - PredictOptions.__optional_keys__:
         raise InvalidInputError(f"predict has no options {listed(sorted(unknown))}.")
-    data = table if isinstance(table, Dataset) else as_file(table)
+    data = table if isinstance(table, Dataset) else _as_body(table)
     if options.get("remember"):
         if isinstance(data, Dataset) or options.get("keep"):
             raise InvalidInputError("remember takes neither a stored dataset nor `keep`.")
@@ -32,6 +34,16 @@ def predict(
         with suppress(TooLargeError):
             return _by_request(connection, reference, data, options)
     return _by_job(connection, reference, data, options)
+
+
+def _as_body(table: object) -> File:
+    """The server reads a few plain cells sooner as JSON."""
+    if (frame := as_frame(table)) is None:
+        return as_file(table)
+    is_small = 0 < frame.height * frame.width <= _FEW_CELLS
+    if is_small and all(dtype.is_numeric() or dtype in _PLAIN for dtype in frame.dtypes):
+        return File(b'{"rows":%b}' % frame.write_json().encode())
+    return as_file(frame)
 
 
 def _by_request(

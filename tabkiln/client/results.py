@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from tabkiln.decisions.report import OffPolicyReport
 from tabkiln.resources import Evaluation, Job
 from tabkiln.shift.report import ShiftReport
 from tabkiln.training.report import FinetuneReport, Report
@@ -40,3 +41,7 @@ class Shifted(ShiftReport, Result):
     model: str
     parent: int  # the version that was checked
     version: int | None  # the corrected one, if any was made
+
+
+class Judged(OffPolicyReport, Result):
+    pass

@@ -19,7 +19,8 @@ from tabkiln.client.lines import Lines
 from tabkiln.client.tables import File
 from tabkiln.resources import Receipt
 
-_PART_BYTES = 1 << 20
+_PART_BYTES = 4 << 20
+_GATHERING_SECONDS = 0.02  # that a row may wait for others to share its request
 _NDJSON = {"Content-Type": "application/x-ndjson"}
 _LINE = re.compile(r"Line ([0-9]+)(.*)", re.DOTALL)
 
@@ -29,15 +30,15 @@ Part = list[tuple[int, bytes]]
 def stream(connection: Connection, route: str, lines: Lines, query: dict[str, Any]) -> Receipt:
     """`query` may name the stream, and the first line's place in it."""
     sender = _Sender(connection, route, lines, query | {"stream": query["stream"] or uuid4().hex})
-    # An empty part also finds a wrong name before a slow source is waited for.
-    start = sender.send([]).offset if query["stream"] or lines.total is None else 0
+    start = sender.send([]).offset if query["stream"] else 0
     try:
         with progress.bar(connection.shows_progress, "Learning", lines.total) as advance:
             _pump(lines, sender, advance)
     except BaseException as error:
         error.add_note(f"Rows that the server has acknowledged: {sender.sent:,}.")
         raise
-    receipt = sender.receipt or sender.send([])
+    receipt = sender.receipt
+    assert receipt is not None
     receipt.learned = (receipt.offset or 0) - (start or 0)  # with those whose reply was lost
     return receipt
 
@@ -92,7 +93,7 @@ class _Sender:
         self.receipt: Receipt | None = None
 
     def send(self, part: Part) -> Receipt:
-        """Returns one receipt for all the parts so far."""
+        """Returns one receipt for all the parts so far. Any bad line is raised by its own place."""
         file = File(b"".join(line for _, line in part))
         query = self._query | {"offset": self._query["offset"] + self.sent}
         patience = Patience(self._connection.retry_seconds)
@@ -129,24 +130,29 @@ class _Backlog:
         changed = self._changed
         for item in numbered:
             with changed:
-                if not self._part:
-                    changed.notify()
                 self._part.append(item)
                 self._bytes += len(item[1])
-                while self._bytes >= _PART_BYTES and not self._has_ended:
-                    changed.wait()
+                if len(self._part) == 1 or self._bytes >= _PART_BYTES:
+                    changed.notify()
+                    changed.wait_for(lambda: self._bytes < _PART_BYTES or self._has_ended)
                 if self._has_ended:
                     return
 
     def parts(self) -> Iterator[Part]:
+        """The first may be empty, so that a wrong name is found while a source is still silent."""
+        changed = self._changed
         while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._part or self._has_ended)
+            with changed:
+                changed.wait_for(
+                    lambda: self._bytes >= _PART_BYTES or self._has_ended, _GATHERING_SECONDS
+                )
                 part, self._part, self._bytes = self._part, [], 0
-                self._changed.notify()
-            if not part:
-                return
+                changed.notify()
             yield part
+            with changed:
+                changed.wait_for(lambda: self._part or self._has_ended)
+                if not self._part:
+                    return
 
     def end(self) -> None:
         with self._changed:

@@ -13,7 +13,7 @@ from tabkiln.client.options import FileOptions
 from tabkiln.client.values import as_json
 from tabkiln.errors import InvalidInputError
 
-_PACKED_FROM = 1 << 20  # bytes, under which compressing costs more than it saves
+_LARGE_BYTES = 4 << 20
 
 Row: TypeAlias = Mapping[Any, Any]
 
@@ -72,6 +72,9 @@ def as_file(table: object) -> File:
             "A table is a pandas or polars frame, a path, a file's bytes or a list of rows, "
             f"and not {type(table).__name__}."
         )
-    is_large = frame.estimated_size() > _PACKED_FROM
-    frame.write_ipc(buffer := io.BytesIO(), compression="lz4" if is_large else "uncompressed")
+    buffer = io.BytesIO()
+    if frame.estimated_size() < _LARGE_BYTES:
+        frame.write_ipc_stream(buffer)
+    else:  # in the form that the server can read a part at a time
+        frame.write_ipc(buffer, compression="lz4")
     return File(buffer.getvalue())

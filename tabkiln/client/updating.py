@@ -1,23 +1,20 @@
 """Picks the way that labelled rows are sent to a model."""
 
-import io
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, BinaryIO, TypeAlias, cast
+from typing import Any, BinaryIO, TypeAlias
 
 from tabkiln.client import lines, streaming
 from tabkiln.client.connection import Connection
 from tabkiln.client.lines import Lines
-from tabkiln.client.tables import File, Row, Table, as_file, as_frame, as_rows
+from tabkiln.client.tables import File, Row, Table
 from tabkiln.errors import InvalidInputError
 from tabkiln.resources import Receipt
 
 Labelled: TypeAlias = Table | Iterable[Row] | BinaryIO
 
 _FEW_ROWS = 32  # which the server scores together, whether they come as a batch or in a stream
-_JSON = {"Content-Type": "application/json"}
 
 
 def update(
@@ -25,7 +22,7 @@ def update(
 ) -> Receipt:
     if query["offset"] and query["stream"] is None:
         raise InvalidInputError("offset is a place in a stream, so it needs `stream` too.")
-    with _lines(rows) as found:
+    with lines.of(rows) as found:
         if atomic:
             return _batch(connection, route, found, query)
         if found.total and found.total <= _FEW_ROWS:  # for which a batch is the quicker
@@ -38,21 +35,4 @@ def update(
 def _batch(connection: Connection, route: str, found: Lines, query: dict[str, Any]) -> Receipt:
     file = File(b'{"rows":[%b]}' % b",".join(line for _, line in found.numbered))
     given = {name: value for name, value in query.items() if value}
-    return connection.call(Receipt, "POST", route, file=file, query=given, headers=_JSON)
-
-
-@contextmanager
-def _lines(rows: Labelled) -> Iterator[Lines]:
-    if (listed := as_rows(rows)) is not None:
-        yield lines.of_rows(listed, len(listed))
-    elif (frame := as_frame(rows)) is not None:
-        yield lines.of_frame(frame)
-    elif isinstance(rows, File | str | os.PathLike | bytes):
-        with lines.of_file(as_file(rows)) as found:
-            yield found
-    elif isinstance(rows, io.TextIOBase):
-        raise InvalidInputError("Open the file in binary mode, or give its path.")
-    elif isinstance(rows, io.IOBase):
-        yield lines.of_pipe(rows)
-    else:
-        yield lines.of_rows(cast(Iterable[Row], rows))
+    return connection.call(Receipt, "POST", route, file=file, query=given)

@@ -9,6 +9,8 @@ from pydantic import BaseModel, Field, field_validator
 from tabkiln.errors import TooLargeError
 from tabkiln.specs import MAX_COLUMNS
 
+ENCODINGS = "utf_8,utf_16,cp1252,gb18030"
+
 Format = Literal["csv", "xlsx", "parquet", "arrow", "json", "jsonl"]
 Decimal = Literal[".", ","]
 
