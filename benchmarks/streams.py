@@ -92,7 +92,7 @@ def run(peer: Peer, stream: Stream, delay: int) -> list[Any]:
     return predictions
 
 
-def _numeric(stream: Stream) -> pl.DataFrame:
+def numeric(stream: Stream) -> pl.DataFrame:
     """Categories are one-hot, with which River's forest is no worse and several times as fast.
 
     The peers are given the whole stream's scaling in advance: with a running one, River's
@@ -109,7 +109,7 @@ def _numeric(stream: Stream) -> pl.DataFrame:
 class River:
     def __init__(self, model: Any, stream: Stream) -> None:
         self._model = model
-        self._rows, self._labels = _numeric(stream).to_dicts(), stream.truth.to_list()
+        self._rows, self._labels = numeric(stream).to_dicts(), stream.truth.to_list()
 
     def predict(self, rows: slice) -> list[Any]:
         return [self._model.predict_one(row) for row in self._rows[rows]]
@@ -136,7 +136,7 @@ class PartialFit:
     """scikit-learn's MLP."""
 
     def __init__(self, stream: Stream) -> None:
-        self._x = _numeric(stream).to_numpy()
+        self._x = numeric(stream).to_numpy()
         self._y, self._options = stream.truth.to_numpy(), {}
         self._is_regression = stream.task == "regression"
         if self._is_regression:
