@@ -1,8 +1,8 @@
 """Policies beside Vowpal Wabbit and LinUCB, the off-policy intervals, and speed (which needs wrk).
 
-    python benchmarks/decisions.py regret DATA_FOLDER [TABLE ...]
-    python benchmarks/decisions.py intervals DATA_FOLDER
-    python benchmarks/decisions.py speed DATA_FOLDER
+python benchmarks/decisions.py regret DATA_FOLDER [TABLE ...]
+python benchmarks/decisions.py intervals DATA_FOLDER
+python benchmarks/decisions.py speed DATA_FOLDER
 """
 
 import json
@@ -107,7 +107,14 @@ def judged(client: Client, log: str, spec: dict[str, Any], truth: float) -> list
 
 
 def speed(client: Client, streams: list[Stream]) -> None:
-    header("Single decisions", "A second", "Beside rewards", "Median, ms", "Decisions in bulk", "Rewards in bulk")
+    header(
+        "Single decisions",
+        "A second",
+        "Beside rewards",
+        "Median, ms",
+        "Decisions in bulk",
+        "Rewards in bulk",
+    )
     for stream in streams:
         policy, rows = Tabkiln(client, stream), np.arange(20_000) % len(stream.truth)
         play(policy, stream, rows[:2000])

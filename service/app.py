@@ -17,7 +17,7 @@ from starlette.types import ASGIApp
 from tabkiln.model.layers import use_one_thread_a_call
 from tabkiln.settings import Settings
 
-from . import problems
+from . import openapi, problems
 from .context import Services
 from .gate import Gate
 from .observer import Observer
@@ -78,6 +78,8 @@ def create_app() -> ASGIApp:
         title="tabkiln",
         version=version("tabkiln"),
         summary="Upload a table, get a cross-validated MLP behind a prediction API.",
+        description=openapi.DESCRIPTION,
+        generate_unique_id_function=lambda route: route.name,
         lifespan=lifespan,
         redoc_url=None,
         responses={"4XX": {"model": problems.Problem, "description": "`detail` names the cause."}},
@@ -85,6 +87,7 @@ def create_app() -> ASGIApp:
     for routes in _ROUTES:
         app.include_router(routes.router)
     problems.install(app)
+    openapi.install(app)
     return Observer(Gate(app, settings))
 
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -9,8 +10,14 @@ def run(example):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def test_the_demo_runs():
-    assert run("demo.py").count("sold for") == 5
+def test_the_demo_tells_a_true_story():
+    story = run("demo.py")
+    first, shifted, corrected, drifted, *_, followed = map(
+        float, re.findall(r"(?i:accuracy).*: ([\d.]+)%", story)
+    )
+    assert "Verdict: label" in story
+    assert first > shifted + 5 < corrected
+    assert followed > drifted + 20
 
 
 def test_the_textbook_results_hold():

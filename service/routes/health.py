@@ -1,4 +1,5 @@
 from fastapi import APIRouter, HTTPException, Response
+from fastapi.responses import PlainTextResponse
 
 from tabkiln.storage import migrate
 
@@ -22,7 +23,7 @@ def ready(services: Shared) -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/metrics", response_class=Response)
+@router.get("/metrics", response_class=PlainTextResponse)
 def metrics(services: Shared) -> Response:
     """For Prometheus: the requests of all this server's processes, the jobs and the models."""
     return Response(exposition(services.database), media_type=MEDIA_TYPE)

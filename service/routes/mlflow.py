@@ -55,12 +55,14 @@ async def invoke(request: Request, reference: str) -> Response:
     try:
         body = await request.body()
         return await services.predictor.serve(reference, len(body), read, _reply, is_json)
-    except Exception as error:
-        status, detail = problems.briefly(error)
-        code = _CODES.get(status, "INTERNAL_ERROR" if status >= 500 else "BAD_REQUEST")
-        return json_response(
-            {"error_code": code, "message": detail}, status, problems.retry(status)
-        )
+    except Exception as fault:
+        status, detail = problems.briefly(fault)
+        return json_response(error(status, detail), status, problems.retry(status))
+
+
+def error(status: int, detail: str) -> dict[str, str]:
+    code = _CODES.get(status, "INTERNAL_ERROR" if status >= 500 else "BAD_REQUEST")
+    return {"error_code": code, "message": detail}
 
 
 def _table(content: Any, names: list[str]) -> RecordTable:
