@@ -15,7 +15,7 @@ from tabkiln.live.rewarding import give_defaults
 from tabkiln.live.sampler import Sampler
 from tabkiln.settings import Settings
 from tabkiln.specs import ShiftSpec
-from tabkiln.storage import broker, jobs, leases, remembered, replies, watches
+from tabkiln.storage import broker, jobs, leases, policies, remembered, replies, watches
 from tabkiln.storage.database import UNAVAILABLE, Database
 from tabkiln.storage.files import FileStore
 
@@ -114,8 +114,18 @@ class Sweeper:
         self._catalog.save_idle(self._database, _IDLE_SECONDS)
 
     def _give_defaults(self) -> None:
-        while give_defaults(self._database, self._catalog, self._pause):
-            if self._stopped.is_set():
+        """In turns, until none is left, so that one policy's backlog holds up no other."""
+        failed: set[str] = set()
+        while not self._stopped.is_set():
+            with self._database.read() as connection:
+                names = set(policies.with_overdue_decisions(connection)) - failed
+            for name in names:
+                try:
+                    give_defaults(self._database, self._catalog, name, self._pause)
+                except TabkilnError as error:
+                    logger.warning("The policy %s cannot be given its defaults: %s", name, error)
+                    failed.add(name)
+            if not names or self._stopped.wait(0.01):  # which lets rewards have the policy's turn
                 return
 
     def _watch(self) -> None:

@@ -198,6 +198,7 @@ def _create_policy_tables() -> None:
         "policies",
         [],
         sa.Column("spec", sa.JSON, nullable=False),
+        sa.Column("wait_seconds", sa.Double),
         sa.Column("dataset", sa.Text),
         sa.Column("decisions", sa.BigInteger, nullable=False),
         sa.Column("created_at", sa.Double, nullable=False),

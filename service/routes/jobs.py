@@ -1,7 +1,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import polars as pl
 from fastapi import APIRouter, Depends, Query, Response
@@ -21,6 +21,9 @@ from ..admission import admit
 from ..context import Cursor, Idempotent, Limit, Services, Shared
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+_PARQUET, _BYTES = "application/vnd.apache.parquet", "application/octet-stream"
+_OUTPUTS: dict[str, Any] = {"text/csv": {}, _PARQUET: {}, _BYTES: {}}
 
 
 def _find(job_id: str, services: Shared) -> Job:
@@ -105,7 +108,7 @@ def list_trials(
         return jobs.trial_page(connection, job_id, cursor, limit, running)
 
 
-@router.get("/{job_id}/output", response_class=Response)
+@router.get("/{job_id}/output", response_class=Response, responses={200: {"content": _OUTPUTS}})
 def get_output(
     job: Found, services: Shared, format: Literal["csv", "parquet", "onnx"] = "csv"
 ) -> Response:
@@ -117,10 +120,10 @@ def get_output(
     if format == "onnx" and job.kind != "export":
         raise InvalidInputError("format: only an export job makes an ONNX file.")
     if job.kind == "export":
-        return FileResponse(path, filename=f"{job.id}.onnx", media_type="application/octet-stream")
+        return FileResponse(path, filename=f"{job.id}.onnx", media_type=_BYTES)
     headers = {"Content-Disposition": f'attachment; filename="{job.id}.{format}"'}
     if format == "parquet":
-        return FileResponse(path, headers=headers, media_type="application/vnd.apache.parquet")
+        return FileResponse(path, headers=headers, media_type=_PARQUET)
     return StreamingResponse(
         csv_chunks(pl.scan_parquet(path, glob=False)), 200, headers, "text/csv"
     )

@@ -13,14 +13,11 @@ from scipy.special import gammaincinv
 from tabkiln.decisions.report import Estimate, Estimates
 from tabkiln.errors import NoSupportError
 from tabkiln.tables.table import Floats
+from tabkiln.training.metrics import effective_rows
 
 _TAIL = 0.025
 _LEAST_COVER = 0.95
 _LEAST_ROWS = 5  # effective ones
-
-
-def effective_rows(weights: Floats) -> float:
-    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
 def require_support(weights: Floats) -> None:

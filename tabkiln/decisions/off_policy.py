@@ -15,6 +15,7 @@ from tabkiln.errors import InvalidInputError, NoSupportError, listed
 from tabkiln.model.target import Classes
 from tabkiln.tables.levels import UNKNOWN
 from tabkiln.tables.table import Floats
+from tabkiln.training.metrics import effective_rows
 
 _FEW_ROWS = 30
 _MOST_CHUNK_ROWS = 512
@@ -60,7 +61,7 @@ def evaluate(
 
     weights = chance / np.maximum(stated[kept], _LEAST_PROBABILITY)
     estimates.require_support(weights)
-    effective = estimates.effective_rows(weights)
+    effective = effective_rows(weights)
     few = f"The estimates rest on the equal of {effective:.0f} decisions: go by the intervals."
     return OffPolicyReport(
         decisions=len(kept),

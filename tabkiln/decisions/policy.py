@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from tabkiln.decisions.ridges import Ridges
@@ -24,7 +25,6 @@ Allowed = NDArray[np.bool_]  # (rows, actions)
 _ROW_BONUS = 0.3  # spreads of the reward, for each unit of a ridge's doubt
 _ACTION_BONUS = 2.0  # standard errors of the action's mean
 _GREED = 100  # SquareCB's gamma, for each square root of the rewards seen
-_CHUNK_CELLS = 16_384  # rows times actions
 
 
 @dataclass(kw_only=True)
@@ -46,9 +46,8 @@ class Policy(Learned):
 
     def terms(self, rows: Rows) -> Floats:
         """For the ridges: the numbers as the networks see them, and the levels."""
-        (centers, gains), count = self.centers_and_gains, len(self.encoder.measures)
-        z = np.nan_to_num((rows.numbers - centers) * gains)[:, :count].clip(-1e6, 1e6)
-        return self.ridges.terms(Rows(z / np.sqrt(1 + z * z / 9), rows.codes))
+        scaled = self.network.scaled(torch.from_numpy(rows.numbers[None])).numpy()[0].T
+        return self.ridges.terms(Rows(scaled[:, : len(self.encoder.measures)], rows.codes))
 
     def opinions(self, rows: Rows) -> tuple[Floats, Floats]:
         """(opinions, actions, rows) in spreads, the later ones less the first; and the doubts."""
@@ -68,11 +67,7 @@ class Policy(Learned):
 
         `allowed` may have more actions than have been learned of.
         """
-        size = max(1, _CHUNK_CELLS // allowed.shape[1])
-        chunks = (rows[start : start + size] for start in range(0, len(rows), size))
-        hopes = np.where(
-            allowed, np.concatenate([self._hopes(x, allowed.shape[1]) for x in chunks]), -np.inf
-        )
+        hopes = np.where(allowed, self._hopes(rows, allowed.shape[1]), -np.inf)
         gaps = np.where(allowed, hopes.max(axis=1, keepdims=True) - hopes, 0)
         count, is_best = allowed.sum(axis=1, keepdims=True), allowed & (gaps == 0)
         others = (allowed & ~is_best) / (count + _GREED * math.sqrt(self.step) * gaps)

@@ -24,6 +24,8 @@ from tabkiln.storage.replies import Claim
 from tabkiln.tables.encoding import Encoder
 from tabkiln.tables.table import Record, RecordTable
 
+_CHUNK_CELLS = 8192  # rows times actions, to score at a time
+
 
 @dataclass(frozen=True)
 class Asked:
@@ -91,11 +93,17 @@ class _Batch:
         masks = np.zeros((len(accepted), self._actions.outputs), bool)
         for mask, each in zip(masks, accepted, strict=True):
             mask[each.allowed or slice(None)] = True
-        allowed = masks.repeat([len(each.rows) for each in accepted], axis=0)
-        rows = Rows.joined([each.rows for each in accepted])
-        chances = self._policy.probabilities(rows, allowed, self._entry.spec.exploration)
-        taken = draw(chances, np.random.default_rng())
-        return [*zip(taken.tolist(), chances[np.arange(len(rows)), taken].tolist(), strict=True)]
+        owners = np.arange(len(accepted)).repeat([len(each.rows) for each in accepted])
+        rows, random = Rows.joined([each.rows for each in accepted]), np.random.default_rng()
+        size, exploration = _CHUNK_CELLS // self._actions.outputs, self._entry.spec.exploration
+        chosen: list[tuple[int, float]] = []
+        for chunk in (slice(start, start + size) for start in range(0, len(rows), size)):
+            chances = self._policy.probabilities(rows[chunk], masks[owners[chunk]], exploration)
+            taken = draw(chances, random)
+            chosen += zip(
+                taken.tolist(), chances[np.arange(len(taken)), taken].tolist(), strict=True
+            )
+        return chosen
 
     def log(self, connection: Connection, chosen: list[tuple[int, float]]) -> None:
         key, labels = self._entry.key, self._actions.labels

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 
@@ -76,8 +75,7 @@ def _truth(model: Served, table: Table) -> tuple[Floats, list[str]]:
     truth, warnings = target.truth(table), []
     if left_out := np.count_nonzero(np.isnan(truth)):
         warning = f"Left out {left_out:,} rows that have no {quoted(target.name)}"
-        texts = compress(next(table.texts([target.name])), np.isnan(truth))
-        if isinstance(target, Classes) and (unknown := dict.fromkeys(filter(None, texts))):
+        if isinstance(target, Classes) and (unknown := target.strangers(table, truth)):
             warning += f", or one that is not a class of the model: {listed(unknown, 5)}"
         warnings.append(f"{warning}.")
     if left_out == table.rows:

@@ -51,26 +51,14 @@ def reward(
     return until_not_overtaken(attempt)
 
 
-def give_defaults(database: Database, catalog: Catalog, pause: Callable[[], None]) -> bool:
-    """To some of the decisions that have waited too long. Returns whether there may be more."""
-    with database.read() as connection:
-        names = [x.spec.name for x in policies.every(connection) if _overdue(connection, x, 1)]
-    counts = [0]
-    for name in names:
-        with database.turn(policies.stored_name(name)) as connection:
-            sitting = _Sitting(connection, entry := policies.get(connection, name), [])
-            overdue = _overdue(connection, entry, _DEFAULTS_A_COMMIT)
-            sitting.rewarded = {
-                x.id: x._replace(reward=entry.spec.default_reward, defaulted=True) for x in overdue
-            }
-            sitting.learn(database, catalog, pause)
-            counts.append(len(overdue))
-    return max(counts) == _DEFAULTS_A_COMMIT
-
-
-def _overdue(connection: Connection, entry: Entry, most: int) -> list[Decision]:
-    wait = entry.spec.wait_seconds
-    return [] if wait is None else decisions.overdue(connection, entry.key, wait, most)
+def give_defaults(
+    database: Database, catalog: Catalog, name: str, pause: Callable[[], None]
+) -> None:
+    """To as many of the decisions that have waited too long as suit one commit."""
+    with database.turn(policies.stored_name(name)) as connection:
+        sitting = _Sitting(connection, policies.get(connection, name), [])
+        sitting.take_overdue()
+        sitting.learn(database, catalog, pause)
 
 
 class _Sitting:
@@ -80,14 +68,14 @@ class _Sitting:
         ids = [each.id for given in requests for each in given.rewards]
         self._found = decisions.find(connection, entry.key, ids)
         wait = entry.spec.wait_seconds
-        self._too_old = -np.inf if wait is None else now(connection) - wait
-        self.rewarded: dict[str, Decision] = {}
+        self._too_old = 0 if wait is None else now(connection) - wait
+        self._rewarded: dict[str, Decision] = {}
 
     def take(self, given: Given) -> Counted:
         name, new = self._entry.spec.name, dict[str, Decision]()
         counted = Counted(policy=name, step=self._entry.head.step)
         for place, each in enumerate(given.rewards, start=1):
-            found = new.get(each.id) or self.rewarded.get(each.id) or self._found.get(each.id)
+            found = new.get(each.id) or self._rewarded.get(each.id) or self._found.get(each.id)
             if found is None:
                 raise NotFoundError(
                     f"Row {place}: no decision of {quoted(name)} has the id {quoted(each.id)}."
@@ -100,13 +88,18 @@ class _Sitting:
                 counted.repeated += 1
             else:
                 raise ConflictError(f"Row {place}: {quoted(each.id)} already has another reward.")
-        self.rewarded |= new
+        self._rewarded |= new
         counted.learned = len(new)
-        counted.step += len(self.rewarded)
+        counted.step += len(self._rewarded)
         return counted
 
+    def take_overdue(self) -> None:
+        key, default = self._entry.key, self._entry.spec.default_reward
+        for each in decisions.unrewarded(self._connection, key, self._too_old, _DEFAULTS_A_COMMIT):
+            self._rewarded[each.id] = each._replace(reward=default, defaulted=True)
+
     def learn(self, database: Database, catalog: Catalog, pause: Callable[[], None]) -> None:
-        connection, head, rewarded = self._connection, self._entry.head, [*self.rewarded.values()]
+        connection, head, rewarded = self._connection, self._entry.head, [*self._rewarded.values()]
         if not rewarded:
             if self.ledger.new:
                 with database.write(connection):

@@ -39,9 +39,8 @@ class Session:
 
     def __call__(self, numbers: NDArray[np.floating[Any]], codes: NDArray[np.int32]) -> Floats:
         if len(codes) <= CHUNK_ROWS:
-            blended: Floats = self._session.run(["blended"], {"numbers": numbers, "codes": codes})[
-                0
-            ]
+            inputs = {"numbers": numbers, "codes": codes}
+            blended: Floats = self._session.run(["blended"], inputs)[0]
             return blended
         chunks = (slice(start, start + CHUNK_ROWS) for start in range(0, len(codes), CHUNK_ROWS))
         return np.concatenate([self(numbers[rows], codes[rows]) for rows in chunks])
@@ -125,9 +124,8 @@ def _first_layer(
     table, indicators = _one_hot(
         graph, codes, shape, weight[:, :, levels], network.scaling.shares.numpy()
     )
-    table[:, :, : next(iter(shape.one_hot.values())) + 1] += given[
-        "dense0.bias"
-    ]  # one of these is on
+    first = next(iter(shape.one_hot.values())) + 1  # indicators, of which exactly one is on
+    table[:, :, :first] += given["dense0.bias"]
     looked_up = graph("MatMul", table.reshape(members * units, -1), indicators)
     looked_up = graph.reshape(looked_up, members, units, -1)
     return graph("Add", looked_up, *terms) if terms else looked_up

@@ -225,14 +225,18 @@ class Network:
         """Undo each member's own standardising of the target, so that members can be averaged."""
         return torch.addcmul(self.scaling.target_center, outputs, self.scaling.target_spread)
 
+    def scaled(self, numbers: Tensor) -> Tensor:
+        """(members, terms, rows), with 0 for a missing number."""
+        z = (self._polynomial(numbers).mT - self.scaling.center).mul_(self.scaling.gain)
+        z = z.nan_to_num_(0).clamp_(-FURTHEST, FURTHEST).float()
+        if self.architecture.embedding:
+            z = z.mul_(z.square().div_(9).add_(1).rsqrt_())  # a smooth clip at 3
+        return z
+
     def inputs(self, numbers: Tensor, codes: Tensor, tape: Tape | None = None) -> Tensor:
         """What the first dense layer sees."""
         codes = codes.expand(len(self.weights), -1, -1)
-        z = (self._polynomial(numbers).mT - self.scaling.center).mul_(self.scaling.gain)
-        z = z.nan_to_num_(0).clamp_(-FURTHEST, FURTHEST).float()
-        embedding = self.architecture.embedding
-        if embedding:
-            z = z.mul_(z.square().div_(9).add_(1).rsqrt_())  # a smooth clip at 3
+        z = self.scaled(numbers)
         parts: list[tuple[Tensor, Tape | None]] = [(z, None)]
         if self._one_hot.total:
             parts.append((self._indicators(codes, all_known=tape is not None), None))
@@ -247,7 +251,7 @@ class Network:
             vectors = layers.lookup(slots.add_(1).mul_(known), self.parameters, "vectors", branch)
             parts.append((vectors, branch))
         x = layers.concatenate(parts, tape)
-        if embedding:
+        if self.architecture.embedding:
             x = layers.rescale(x, self.parameters, "scale", tape)
         return x
 

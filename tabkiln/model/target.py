@@ -3,6 +3,7 @@
 import json
 import math
 from functools import cached_property
+from itertools import compress
 from typing import Literal, Self
 
 import numpy as np
@@ -14,9 +15,10 @@ from tabkiln.errors import BadRowError, InvalidInputError, TooLargeError, listed
 from tabkiln.specs import MAX_CLASSES, Label, TargetTransform
 from tabkiln.tables import values
 from tabkiln.tables.columns import Column, count_levels
-from tabkiln.tables.levels import UNKNOWN, LevelIndex
+from tabkiln.tables.levels import UNKNOWN, LevelIndex, distinct
 from tabkiln.tables.table import Floats, Table
 
+FLOORS = {"log": 0, "log1p": -1}  # what a value must be above, for each transform
 _MOST_ANSWERS = 10_000_000
 
 
@@ -64,6 +66,10 @@ class Classes(BaseModel, frozen=True):
         """Each row's place among the labels, or NaN."""
         codes = np.array(next(table.codes({self.name: self._index})))
         return np.where(codes == UNKNOWN, np.nan, codes)
+
+    def strangers(self, table: Table, truth: Floats) -> list[str]:
+        """The table's labels that are no class, each once."""
+        return [*filter(None, distinct(compress(next(table.texts([self.name])), np.isnan(truth))))]
 
     def to_network(self, truth: Floats) -> NDArray[np.int64]:
         return truth.astype(np.int64)
@@ -129,7 +135,7 @@ class Quantity(BaseModel, frozen=True):
     @property
     def floor(self) -> float:
         """A value must be above this to be learned."""
-        return {None: -math.inf, "log": 0, "log1p": -1}[self.transform]
+        return FLOORS.get(self.transform or "", -math.inf)
 
     def truth(self, table: Table) -> Floats:
         """Each row's number, or NaN."""

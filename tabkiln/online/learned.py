@@ -75,9 +75,3 @@ class Learned(ABC):
     def slots(self, codes: NDArray[np.int32]) -> NDArray[np.int32]:
         """Levels share vectors where a column has more of them than the network has room for."""
         return np.fmod(codes, np.array(self.network.architecture.levels, np.int32))
-
-    @property
-    def centers_and_gains(self) -> tuple[Floats, Floats]:
-        """Of the numbers. Both networks have the same."""
-        scaling = self.network.scaling
-        return scaling.center.numpy()[0, :, 0], scaling.gain.numpy()[0, :, 0]

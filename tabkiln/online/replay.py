@@ -123,7 +123,7 @@ class Replayer(ABC, Generic[Taught]):
         progress.rescale_at = model.step + min(model.step - progress.drift_at, _RESCALE_ROWS)
         measured = center_and_spread(memory.numbers[memory.sample(model.step, model.step)])
         old = model.network.scaling
-        moved = _if_moved(*model.centers_and_gains, *measured)
+        moved = _if_moved(old.center.numpy()[0, :, 0], old.gain.numpy()[0, :, 0], *measured)
         center, gain = (torch.from_numpy(each[:, None]).expand_as(old.gain) for each in moved)
         model.network.scaling = self._stack.network.scaling = replace(old, center=center, gain=gain)
 

@@ -24,7 +24,9 @@ _COLUMNAR: dict[bytes, columnar.Kind] = {
     b"\xff\xff\xff\xff": "arrow stream",
 }
 _NUMERAL = re.compile(r"[+-]?[.,]?[0-9][0-9.,'\s\u2019]*([eE][+-]?[0-9]+)?")
-_TRIAL_ROWS = 100
+_TRIAL_ROWS = 20
+# A second gzip, zstd, an old .xls, and zlib at three levels.
+_UNREADABLE = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xd0\xcf\x11\xe0", b"x\x9c", b"x\xda", b"x\x01")
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,8 @@ def read(
             cells.frame.select(tidy(pl.nth(i)).alias(n) for i, n in enumerate(names))
         )
     except (PolarsError, PanicException, OSError) as error:
-        if is_disk_full(error) or getattr(
-            error, "errno", None
-        ):  # the disk's fault, and not the file's
-            raise
+        if is_disk_full(error) or getattr(error, "errno", None):
+            raise  # the disk's fault, and not the file's
         cause = quoted(str(error).partition("\n")[0])
         fault = cells and cells.find_fault and cells.find_fault()
         raise InvalidInputError(
@@ -85,16 +85,7 @@ def _cells(
         return columnar.read(source, kind, limits)
     if magic.startswith(b"PK\x03\x04"):
         return workbooks.read(source, options, expected, limits.bytes)
-    if magic.startswith(
-        (
-            b"\x1f\x8b",
-            b"\x28\xb5\x2f\xfd",
-            b"\xd0\xcf\x11\xe0",
-            b"\x78\x9c",
-            b"\x78\xda",
-            b"\x78\x01",
-        )
-    ):
+    if magic.startswith(_UNREADABLE):
         raise InvalidInputError("The file is an old .xls, or is compressed other than by one gzip.")
     source, encoding = as_utf8(source, options.encoding, limits)
     if records.LOOKS_LIKE_JSON.match(source.head(1000)):
@@ -163,16 +154,7 @@ def _filled_rows(table: FrameTable, cells: Cells) -> pl.Expr | None:
 def _fits(table: FrameTable, options: ReadOptions) -> dict[str, numerals.Fit]:
     """Of every column that may hold numbers, unless none of them has anything to rewrite."""
     head = table.frame.head(_TRIAL_ROWS).collect()
-    places = [
-        place
-        for place, cells in enumerate(head)
-        if (
-            texts := [
-                text for text in cells.to_list()[:20] if text and text.lower() not in MISSING_MARKS
-            ]
-        )
-        == [*filter(_NUMERAL.fullmatch, texts)]
-    ]
+    places = [place for place, cells in enumerate(head) if all(map(_may_be_a_number, cells))]
     signs = [",", *numerals.SPACERS] + ["."] * (options.decimal == ",")
     has_sign = pl.any_horizontal(pl.nth(places).str.contains_any(signs).any())
     if not places or not table.frame.select(has_sign).collect(engine="streaming").item():
@@ -180,6 +162,10 @@ def _fits(table: FrameTable, options: ReadOptions) -> dict[str, numerals.Fit]:
     return {
         name: numerals.fit(cells) for name, cells in table.columns([table.names[i] for i in places])
     }
+
+
+def _may_be_a_number(text: str | None) -> bool:
+    return not text or text.lower() in MISSING_MARKS or _NUMERAL.fullmatch(text) is not None
 
 
 def _unless_missing(cells: pl.Expr, marks: list[str]) -> pl.Expr:

@@ -6,18 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tabkiln.errors import DivergedError
 from tabkiln.model.model import Model
 from tabkiln.model.readout import reweighted
 from tabkiln.model.target import Classes
 from tabkiln.model.validation import Validation
 from tabkiln.shift.estimates import scores
 from tabkiln.shift.report import Correction
-from tabkiln.shift.sides import Side, effective_rows
+from tabkiln.shift.sides import Side
 from tabkiln.specs import Params
 from tabkiln.tables.table import Floats
-from tabkiln.training.diagnosis import why_diverged
-from tabkiln.training.metrics import Metric
+from tabkiln.training.diagnosis import require_sound
+from tabkiln.training.metrics import Metric, effective_rows
 from tabkiln.training.onward import onward
 from tabkiln.training.readouts import with_decisions
 from tabkiln.training.runner import Runner
@@ -84,16 +83,14 @@ class Corrector:
         params = [_briefly(each, len(study.examples)) for each in folds.brief.params]
         trials = onward(folds.networks, params, tempered.examples, number)
         legs = [Leg(trial, study.folds, trial.epochs) for trial in trials]
-        results = runner.run(legs, progress, at_least_one=True)
-        if not (sound := [result for result in results if not result.diverged]):
-            raise DivergedError(why_diverged(results))
+        sound = require_sound(runner.run(legs, progress, at_least_one=True))
         # The blend and the intervals are fitted for the new rows, whatever power trained.
         selector = Selector(whole, runner.shelf, sound, blended=True)
         choice = selector.choose()
         learned = None if class_weights is None else class_weights.tolist()
         brief = folds.brief.model_copy(update={"learned_shift": learned})
-        served = refit(runner, choice) if self.validation.networks else choice.results
-        model, validation = serve(runner, choice, served, brief)
+        refitted = refit(runner, choice) if self.validation.networks else []
+        model, validation = serve(runner, choice, brief, refitted)
         # The recipe stays the first training's, so that corrections do not grow ever briefer.
         kept = [folds.brief.params[result.trial.number - number] for result in choice.results]
         model = replace(model, brief=brief.model_copy(update={"params": kept}))

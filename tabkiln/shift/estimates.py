@@ -13,10 +13,10 @@ import numpy as np
 from tabkiln.model.model import Model
 from tabkiln.model.readout import reweighted
 from tabkiln.shift.shares import Calibrated, Shares
-from tabkiln.shift.sides import Sides, effective_rows
+from tabkiln.shift.sides import Sides
 from tabkiln.specs import MetricName
 from tabkiln.tables.table import Floats
-from tabkiln.training.metrics import scores_by, usual_with
+from tabkiln.training.metrics import effective_rows, scores_by, usual_with
 
 Scores = dict[MetricName, float]
 
@@ -59,9 +59,8 @@ class Estimator:
 
         old = self.sides.old
         found = scores(self.model, old.truth, old.answers, self.weights)
-        if (
-            self.model.brief.weight_column is None
-        ):  # which the new rows' probabilities know nothing of
+        # The new rows' probabilities know nothing of a weight column.
+        if self.model.brief.weight_column is None:
             found["accuracy"] = self._mean(hits, calibrated, class_weights)
             found["log_loss"] = self._mean(lambda p: -np.log(p + 1e-15), calibrated, class_weights)
         return {name: _possible(name, score) for name, score in found.items()}

@@ -2,7 +2,6 @@
 corrected model."""
 
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from tabkiln.shift.corrections import Corrected, Corrector
 from tabkiln.shift.ratios import Ratios
 from tabkiln.shift.report import ColumnShift, ShiftReport, WeightSummary
 from tabkiln.shift.shares import Calibrated, Shares, given_shares
-from tabkiln.shift.sides import Sides, effective_rows
+from tabkiln.shift.sides import Sides
 from tabkiln.shift.verdicts import LEAST_ROWS, Evidence, Finding, is_shifted
 from tabkiln.specs import ShiftSpec
 from tabkiln.tables.columns import Column
@@ -24,7 +23,7 @@ from tabkiln.tables.table import Floats, FrameTable, Table
 from tabkiln.training import folds
 from tabkiln.training.examples import Rows, gather
 from tabkiln.training.hardware import Hardware
-from tabkiln.training.metrics import Metric
+from tabkiln.training.metrics import Metric, effective_rows
 from tabkiln.training.report import LeftOut
 from tabkiln.training.runner import Monitor, Runner
 from tabkiln.training.shelf import Shelf
@@ -133,8 +132,7 @@ class _Job:
         truth = target.truth(table)
         if not isinstance(target, Classes):
             return sides.with_labels(np.where(truth > target.floor, truth, np.nan))
-        texts = compress(next(table.texts([target.name])), np.isnan(truth))
-        if unknown := dict.fromkeys(filter(None, texts)):
+        if unknown := target.strangers(table, truth):
             warnings.append(
                 f"{quoted(target.name)} has labels that are not among the model's classes, whose "
                 f"rows count as unlabelled: {listed(unknown, 5)}. A finetune job can add classes."

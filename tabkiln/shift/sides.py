@@ -17,6 +17,7 @@ from tabkiln.tables.encoding import Encoder
 from tabkiln.tables.table import Floats, Table
 from tabkiln.training.examples import Examples, Rows
 from tabkiln.training.folds import copies
+from tabkiln.training.metrics import effective_rows
 
 _MOST_ROWS = 50_000  # of each side; more would tell nothing new
 _LEAST_GROUPS = 5
@@ -113,7 +114,3 @@ def in_turn(by_fold: Floats) -> Floats:
 
 def sample(rows: int, most: int, seed: int) -> Rows:
     return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
-
-
-def effective_rows(weights: Floats | Rows) -> float:
-    return float(weights.sum() ** 2 / max(np.square(weights).sum(), 1e-300))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from tabkiln.storage import tallies
-from tabkiln.storage.database import Now, in_runs
+from tabkiln.storage.database import in_runs
 from tabkiln.storage.references import VersionKey
 from tabkiln.storage.schema import decisions
 
@@ -31,9 +31,6 @@ class Decision(NamedTuple):
 _OWN = (decisions.c.name == bindparam("policy")) & (decisions.c.version == bindparam("edition"))
 _DECISIONS = select(*decisions.c[Decision._fields]).where(_OWN)
 _NUMBERED = _DECISIONS.where(decisions.c.number.in_(bindparam("numbers", expanding=True)))
-_OVERDUE = _DECISIONS.where(
-    decisions.c.reward.is_(None), decisions.c.at < Now() - bindparam("wait")
-)
 _SETTLE = update(decisions).where(_OWN, decisions.c.number == bindparam("place"))
 _ADD = insert(decisions)
 
@@ -55,9 +52,10 @@ def find(connection: Connection, key: VersionKey, ids: Sequence[str]) -> dict[st
     return {row.id: Decision(*row) for run in runs for row in run}
 
 
-def overdue(connection: Connection, key: VersionKey, wait: float, most: int) -> list[Decision]:
-    query = _OVERDUE.order_by(decisions.c.at).limit(most)
-    return [Decision(*row) for row in connection.execute(query, _own(key) | {"wait": wait})]
+def unrewarded(connection: Connection, key: VersionKey, before: float, most: int) -> list[Decision]:
+    query = _DECISIONS.where(decisions.c.reward.is_(None), decisions.c.at < before)
+    rows = connection.execute(query.order_by(decisions.c.at).limit(most), _own(key))
+    return [Decision(*row) for row in rows]
 
 
 def settle(connection: Connection, key: VersionKey, rewarded: Sequence[Decision]) -> None:

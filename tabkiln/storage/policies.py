@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from tabkiln.decisions.report import PolicyState
 from tabkiln.errors import ConflictError, NotFoundError, quoted
@@ -13,7 +13,7 @@ from tabkiln.storage import log, registry, tallies
 from tabkiln.storage.database import Now
 from tabkiln.storage.pages import paged
 from tabkiln.storage.references import LATEST, Head, VersionKey
-from tabkiln.storage.schema import POLICY_MARK, heads, policies, versions
+from tabkiln.storage.schema import POLICY_MARK, decisions, heads, policies, versions
 
 _ENTRIES = select(policies, heads.c.step, heads.c.snapshot).where(
     heads.c.name == policies.c.name, heads.c.version == policies.c.version
@@ -55,7 +55,9 @@ def add(
     key = registry.add_version(connection, stored_name(spec.name), {"summary": {}}, step)
     require_free(connection, spec.name)  # after the version, which makes rivals take turns
     facts = {"spec": spec.model_dump(), "dataset": dataset, "decisions": 0, "created_at": Now()}
-    connection.execute(insert(policies).values(key._asdict() | facts))
+    connection.execute(
+        insert(policies).values(**key._asdict(), **facts, wait_seconds=spec.wait_seconds)
+    )
     log.add_snapshot(connection, key, step, snapshot)
 
 
@@ -83,6 +85,18 @@ def describe(connection: Connection, entry: Entry) -> PolicyState:
 
 def every(connection: Connection) -> list[Entry]:
     return [*map(Entry.of, connection.execute(_ENTRIES))]
+
+
+def with_overdue_decisions(connection: Connection) -> list[str]:
+    oldest = select(func.min(decisions.c.at)).where(
+        decisions.c.name == policies.c.name,
+        decisions.c.version == policies.c.version,
+        decisions.c.reward.is_(None),
+    )
+    query = select(policies.c.name).where(
+        oldest.scalar_subquery() < Now() - policies.c.wait_seconds
+    )
+    return [name.removeprefix(POLICY_MARK) for name in connection.scalars(query)]
 
 
 def page(connection: Connection, cursor: str | None, limit: int) -> Page[PolicyState]:

@@ -154,6 +154,7 @@ periods = _of_a_version(
 policies = _of_a_version(
     "policies",
     Column("spec", JSON, nullable=False),
+    Column("wait_seconds", Double),  # as in the spec, for finding the overdue in one query
     Column("dataset", Text),
     Column("decisions", BigInteger, nullable=False),
     Column("created_at", Double, nullable=False),

@@ -4,6 +4,7 @@ import math
 import statistics
 from typing import Literal
 
+from tabkiln.errors import DivergedError
 from tabkiln.training.baselines import References
 from tabkiln.training.records import Result
 from tabkiln.training.report import Diagnosis
@@ -43,7 +44,14 @@ def gradient_health(result: Result) -> Literal["healthy", "vanishing", "explodin
     return "vanishing" if ratios and statistics.median(ratios) < _VANISHING else "healthy"
 
 
-def why_diverged(results: list[Result]) -> str:
+def require_sound(results: list[Result]) -> list[Result]:
+    """Those that did not diverge, of which there must be one."""
+    if not (sound := [result for result in results if not result.diverged]):
+        raise DivergedError(_why_diverged(results))
+    return sound
+
+
+def _why_diverged(results: list[Result]) -> str:
     rate = min(result.trial.learning_rate for result in results)
     cause = "the gradients exploded and " if gradient_health(results[0]) == "exploding" else ""
     what = "Training" if len(results) == 1 else f"Each of the {len(results)} trials"

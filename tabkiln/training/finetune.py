@@ -4,13 +4,13 @@ import json
 import math
 import time
 from dataclasses import replace
-from itertools import compress, groupby
+from itertools import groupby
 from typing import Protocol
 
 import numpy as np
 import torch
 
-from tabkiln.errors import BadRowError, DivergedError, InvalidInputError, quoted
+from tabkiln.errors import BadRowError, InvalidInputError, quoted
 from tabkiln.model.growth import carry_over, places
 from tabkiln.model.model import Model, Prediction
 from tabkiln.model.network import Network
@@ -19,11 +19,10 @@ from tabkiln.model.target import Classes, Quantity, Target
 from tabkiln.model.validation import Validation
 from tabkiln.specs import MAX_CLASSES, CrossValidation, FinetuneSpec, Label, MetricName
 from tabkiln.tables.columns import Column
-from tabkiln.tables.levels import distinct
 from tabkiln.tables.table import FrameTable, Table
 from tabkiln.tables.values import MISSING_MARKS
 from tabkiln.training import folds
-from tabkiln.training.diagnosis import why_diverged
+from tabkiln.training.diagnosis import require_sound
 from tabkiln.training.examples import Examples, gather
 from tabkiln.training.hardware import Hardware
 from tabkiln.training.metrics import Metric, scores_by, usual_with
@@ -124,12 +123,11 @@ def _examples(
 
 
 def _new_classes(target: Classes, table: Table, may_add: bool) -> list[Label]:
-    texts = next(table.texts([target.name]))
     are_text = any(isinstance(label, str) for label in target.labels)
-    unknown = filter(None, distinct(compress(texts, np.isnan(target.truth(table)))))
+    unknown = target.strangers(table, target.truth(table))
     new = [text for text in unknown if are_text or text.lower() not in MISSING_MARKS]
     if new and not (may_add and target.outputs + len(new) <= MAX_CLASSES):
-        raise target.refusal(texts.index(new[0]) + 1, new[0], may_add)
+        raise target.refusal(next(table.texts([target.name])).index(new[0]) + 1, new[0], may_add)
     return [text if are_text else _number_if_it_is_one(text) for text in new]
 
 
@@ -158,16 +156,14 @@ def _train_on(spec: FinetuneSpec, trained: Model, runner: Runner) -> tuple[Model
             for each in brief.params
         ]
         trials += onward(origins, params, study.examples, len(trials) + 1)
-    results = run_whole(trials, runner, progress=0.98)
-    if not (sound := [result for result in results if not result.diverged]):
-        raise DivergedError(why_diverged(results))
+    sound = require_sound(run_whole(trials, runner, progress=0.98))
     paces = groupby(sound, lambda result: (result.trial.number - 1) // len(origins))
     best = min(
         ([*each] for _, each in paces),
         key=lambda each: min(r.rank(study.metric.sign) for r in each),
     )
     choice = Selector(study, runner.shelf, best, blended=True).choose()
-    return serve(runner, choice, choice.results, brief)
+    return serve(runner, choice, brief)
 
 
 def _origin(network: Network, examples: Examples) -> Network:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tabkiln.specs import MetricName, Task
 from tabkiln.tables.table import Floats
@@ -69,6 +70,11 @@ def scores_by(
         )
         for name in names
     }
+
+
+def effective_rows(weights: Floats | NDArray[np.int64]) -> float:
+    """How many rows of equal weight would give a mean as exact."""
+    return float(weights.sum() ** 2 / max(np.square(weights).sum(), 1e-300))
 
 
 def _mean(values: Floats, weights: Floats) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from tabkiln.errors import InvalidInputError, listed, quoted, suggestion
+from tabkiln.model.target import FLOORS
 from tabkiln.specs import MAX_CLASSES, ColumnType, MetricName, TargetTransform, Task, TrainSpec
 from tabkiln.tables.columns import Column
 from tabkiln.training.metrics import METRIC_TASKS, USUAL_METRICS
@@ -143,7 +144,7 @@ def _check_fit_for_task(spec: TrainSpec, task: Task, metric: MetricName, target:
             raise InvalidInputError(f"{what} is for {needed}, but the task is {task}{why}.")
     if spec.positive_class is not None and target.distinct != 2:
         raise InvalidInputError(f"positive_class needs two classes; there are {target.distinct}.")
-    floors = {"log": 0, "log_rmse": 0, "log1p": -1}
+    floors = FLOORS | {"log_rmse": 0}
     for setting in (spec.target_transform or "", metric):
         if setting in floors and cast(float, target.minimum) <= floors[setting]:
             raise InvalidInputError(

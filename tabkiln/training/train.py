@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tabkiln.errors import DivergedError
 from tabkiln.model.model import Brief, Model
 from tabkiln.model.network import Network, Scaling
 from tabkiln.model.readout import Readout
@@ -21,7 +20,7 @@ from tabkiln.specs import Label, Params, TrainSpec
 from tabkiln.tables.table import Table
 from tabkiln.training import folds
 from tabkiln.training.baselines import run_references
-from tabkiln.training.diagnosis import diagnose, why_diverged
+from tabkiln.training.diagnosis import diagnose, require_sound
 from tabkiln.training.examples import Examples, prepare
 from tabkiln.training.hardware import Hardware
 from tabkiln.training.leaks import leak_warnings
@@ -48,15 +47,12 @@ def train(
     runner = Runner(study, shelf, monitor, hardware.lanes, start + seconds * (1 - reserved))
     references = run_references(runner, progress=0.05, with_probe=not is_blend(spec))
     finalists = explore(spec, runner, progress=0.98 - reserved)
-    sound = [result for result in finalists.results if not result.diverged]
-    if not sound:
-        raise DivergedError(why_diverged(finalists.results))
-
-    selector = Selector(study, shelf, sound, finalists.blended)
+    selector = Selector(study, shelf, require_sound(finalists.results), finalists.blended)
     choice = selector.choose()
     best = choice.results[0]
     runner.deadline = start + seconds
-    served = refit(runner, choice) if _wants_refit(spec, best.trial.family) else choice.results
+    refitted = refit(runner, choice) if _wants_refit(spec, best.trial.family) else []
+    served = refitted or choice.results
     examples = study.examples
     positive, factors = study.metric.positive, choice.readout.class_factors
     report = Report(
@@ -80,7 +76,7 @@ def train(
     brief = Brief(
         metric=problem.metric, positive=positive, cv=spec.cv, weight_column=spec.weight_column
     )
-    return *serve(runner, choice, served, brief), report
+    return *serve(runner, choice, brief, refitted), report
 
 
 def help_train(
@@ -127,7 +123,10 @@ def _wants_refit(spec: TrainSpec, family: str) -> bool:
 
 
 def refit(runner: Runner, choice: Choice) -> list[Result]:
-    """Train the chosen trials on all rows, for as long as served their folds best."""
+    """Train the chosen trials on all rows, for as long as served their folds best.
+
+    Returns nothing unless all of them finish.
+    """
     everything = (folds.all_rows(runner.study.examples, len(runner.study.folds)),)
     legs = []
     for result in choice.results:
@@ -136,22 +135,23 @@ def refit(runner: Runner, choice: Choice) -> list[Result]:
         legs.append(Leg(replace(result.trial, early_stopping=None), everything, stop))
     refitted = runner.run(legs, progress=0.98)
     is_whole = [not r.diverged and not r.records[0].out_of_time for r in refitted]
-    return refitted if sum(is_whole) == len(legs) else choice.results
+    return refitted if sum(is_whole) == len(legs) else []
 
 
 def serve(
-    runner: Runner, choice: Choice, served: Sequence[Result], brief: Brief
+    runner: Runner, choice: Choice, brief: Brief, refitted: Sequence[Result] = ()
 ) -> tuple[Model, Validation]:
-    """`served` are the choice's own results, or those that were refitted from them."""
-    examples, model = runner.study.examples, assemble(runner, served, choice.readout, brief)
+    """The choice's fold networks or, if there are any, those that were refitted from them."""
+    examples, of_folds = (
+        runner.study.examples,
+        assemble(runner, choice.results, choice.readout, brief),
+    )
     homes = np.full(examples.table_rows, NO_HOME, np.int8)
     for fold in runner.study.folds:
         homes[examples.source_rows[fold.validation]] = fold.number
-    if served is choice.results:
-        return model, Validation(homes)
-    return model, Validation(
-        homes, assemble(runner, choice.results, choice.readout, brief).networks
-    )
+    if not refitted:
+        return of_folds, Validation(homes)
+    return assemble(runner, refitted, choice.readout, brief), Validation(homes, of_folds.networks)
 
 
 def assemble(runner: Runner, served: Sequence[Result], readout: Readout, brief: Brief) -> Model:
