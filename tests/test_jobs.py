@@ -175,8 +175,8 @@ def test_a_curve_grows_while_its_trial_runs_and_outlives_a_cancel(either):
     assert ([trial["status"] for trial in shown()], api.trials(job)) == (["stopped"], [])
 
 
-def test_jobs_are_listed_by_kind_status_and_version(either):
-    api, dataset = either.api, either.api.upload(curve(100))
+def test_jobs_are_listed_by_kind_status_and_version(api):
+    dataset = api.upload(curve(100))
     name = api.train(dataset, "y", params=QUICK)["model"]
     evaluated, scored = (api.run(k, model=name, dataset=dataset) for k in ("evaluate", "predict"))
 

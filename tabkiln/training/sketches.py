@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from tabkiln.training.records import Record, Result
 from tabkiln.training.shelf import Shelf
 from tabkiln.training.study import Member
 
 _LEAST_SECONDS = 0.5
-_MOST_SHARE = 0.01  # of a lane's time, however long the curves or slow the disk
+_MOST_SHARE = 0.01  # of a lane's time, however long the curves
 
 
 class Sketcher:
@@ -24,10 +25,12 @@ class Sketcher:
         self._due = time.monotonic() + _LEAST_SECONDS
 
     def __call__(self, records: Sequence[Record]) -> None:
-        if (start := time.monotonic()) < self._due:
+        if time.monotonic() < self._due:
             return
+        start = time.thread_time()  # not the clock, which also counts waiting for a core
         for leg in self._legs:
             own = [r for m, r in zip(self._members, records, strict=True) if m.leg is leg]
-            self._shelf.put_sketch(leg, Result(leg, own).so_far())
-        end = time.monotonic()
-        self._due = end + max(_LEAST_SECONDS, (end - start) / _MOST_SHARE)
+            with suppress(OSError):  # as when a cancel has cleared the shelf
+                self._shelf.put_sketch(leg, Result(leg, own).so_far())
+        spent = time.thread_time() - start
+        self._due = time.monotonic() + max(_LEAST_SECONDS, spent / _MOST_SHARE)
