@@ -260,7 +260,7 @@ def test_a_policy_shows_its_reward_and_its_shares_and_answers_what_if(visit, api
     expect(user.picture("Action shares over time")).to_contain_text(TEMPLATE)
     user.sees("What if?")
     user.button("Estimate").click()
-    user.sees("always choosing 7")
+    user.sees("always choosing “7”")
     expect(user.page.locator(".figures .value").nth(2)).to_have_text("1")
     user.link("Its policy").click()
     user.button("Export the decisions").click()

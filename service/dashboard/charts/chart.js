@@ -13,7 +13,7 @@ function loadPlotly() {
   return (library ??= new Promise((resolve, reject) => {
     function onerror() {
       library = undefined;
-      reject(new ApiError(0, "The server did not send the code for the charts."));
+      reject(new ApiError(0, "The code for the charts did not arrive. Reload the page."));
     }
     document.head.append(
       h("script", {

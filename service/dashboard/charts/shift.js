@@ -49,7 +49,18 @@ function histograms({ edges, old, new: recent }) {
   };
 }
 
-export function distributions({ distribution: both }) {
+/** The API gives them as the numbers 0 and 1. */
+function flags({ edges, old, new: recent, old_missing, new_missing }) {
+  const split = (side) =>
+    [0, 1].map((flag) => sum(side.filter((_, place) => Math.round(edges[place]) === flag)));
+  return [
+    [...split(old), old_missing],
+    [...split(recent), new_missing],
+  ];
+}
+
+export function distributions({ distribution: both }, type) {
+  if (type === "boolean") return shares(["false", "true", "(missing)"], ...flags(both));
   if (both.edges) return histograms(both);
   const [old, recent] = [both.old.with(-1, both.old_missing), both.new.with(-1, both.new_missing)];
   return shares([...both.levels, "(missing)"], old, recent);

@@ -11,6 +11,7 @@ import { referenceTo, trainingTable } from "./origins.js";
 const SAMPLE_CELLS = 80_000;
 const MOST_CLASSES = 8;
 const COVERAGE = 0.9;
+const MIDNIGHT = /T00:00:00$/;
 
 async function sampleRows(dataset) {
   if (!dataset) return [];
@@ -52,7 +53,7 @@ function entry(wanted, dataset, rows) {
     dataset?.columns.find(({ name }) => name === wanted.name),
     rows,
   );
-  return { name: wanted.name, element, control: element.querySelector("input, select") };
+  return { ...wanted, element, control: element.querySelector("input, select") };
 }
 
 function chances({ classes, probabilities: [shares] }) {
@@ -89,7 +90,10 @@ export async function tryTab(version) {
 
   function nextExample() {
     const row = rows[shown++ % rows.length];
-    for (const { name, control } of entries) control.value = row?.[name] ?? "";
+    for (const { name, type, control } of entries) {
+      const text = String(row?.[name] ?? "");
+      control.value = type === "datetime" ? text.replace(MIDNIGHT, "") : text;
+    }
     fill(result, h("p.muted", "Change any values, and press Predict."));
   }
   async function work() {

@@ -33,17 +33,19 @@ export function offPolicyReport({ spec, result }) {
     const { value, interval } = result.estimates[key];
     return [name, number(value), `Likely from ${interval.map(number).join(" to ")}.`];
   };
-  const rival = spec.candidate ? `the policy ${spec.candidate}` : `always choosing ${spec.action}`;
+  const rival = spec.candidate
+    ? `the policy ${spec.candidate}`
+    : `always choosing “${spec.action}”`;
   return [
     h(
       "p",
-      `The mean reward that ${rival} would have earned, by three methods. Trust it where they agree.`,
+      `The mean reward that ${rival} would have earned, by three methods. A wide range means that the decisions say little about it.`,
     ),
     figures(
       [
         "Really earned",
         number(result.logged),
-        `Over ${plural(result.decisions, "decision")}, worth ${number(result.effective_rows)} for this question.`,
+        `Over ${plural(result.decisions, "decision")}, worth ${number(Math.round(result.effective_rows))} for this question.`,
       ],
       ...Object.entries(ESTIMATORS).map(estimate),
     ),

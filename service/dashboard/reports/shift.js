@@ -1,5 +1,6 @@
 // Whether new rows are like those that a version learned from.
 
+import { find, path } from "../api.js";
 import { chart } from "../charts/chart.js";
 import { classShares, distributions } from "../charts/shift.js";
 import { h } from "../dom.js";
@@ -68,7 +69,8 @@ function scores({ validated, estimated, observed, correction, old_rows, new_rows
   );
 }
 
-function columnCard(column) {
+function columnCard(column, inputs) {
+  const type = inputs?.find(({ name }) => name === column.name)?.type;
   const { edges, old_missing: old, new_missing: recent } = column.distribution;
   const gaps =
     edges && old + recent > 0 && ` Missing: ${percent(old)} before, ${percent(recent)} now.`;
@@ -76,7 +78,7 @@ function columnCard(column) {
   return card(
     [column.name, " ", state],
     [`Distance ${number(column.distance)}, from 0 (alike) to 1.`, gaps],
-    chart(`Old against new: ${column.name}`, distributions(column)),
+    chart(`Old against new: ${column.name}`, distributions(column, type)),
   );
 }
 
@@ -89,15 +91,14 @@ function basis(spec, result) {
 export async function shiftReport({ spec, result }) {
   const { columns, class_shares: shares } = result;
 
+  const version = await find(path`v1/models/${result.model}@${result.parent}`);
+  const cards = (items) => grid(items.map((column) => columnCard(column, version?.inputs)));
   const some = sliced(columns.length, (offset, size) => columns.slice(offset, offset + size), 4);
   return [
     verdict(result),
     scores(result),
     shares && card("Class shares", basis(spec, result), chart("Class shares", classShares(result))),
-    columns.length > 0 && [
-      h("h2", "Columns, the most changed first"),
-      await paged(some, (items) => grid(items.map(columnCard))),
-    ],
+    columns.length > 0 && [h("h2", "Columns, the most changed first"), await paged(some, cards)],
     result.left_out.map(({ column, reason }) =>
       h("p.muted", `${column} was not compared: it ${reason}.`),
     ),
