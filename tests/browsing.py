@@ -14,8 +14,9 @@ expect.set_options(timeout=PATIENCE)
 @contextmanager
 def chromium():
     offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    arguments = [offline, "--disable-gpu"]  # a GPU in software is slower than none
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=[offline])
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=arguments)
 
 
 class Visit:

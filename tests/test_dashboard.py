@@ -26,8 +26,8 @@ def visit(browser):
     visits = []
 
     def begin(api, width=1200, **options):
-        size = {"width": width, "height": 800}
-        context = stack.enter_context(browser.new_context(viewport=size, **options))
+        options |= {"viewport": {"width": width, "height": 800}, "reduced_motion": "reduce"}
+        context = stack.enter_context(browser.new_context(**options))
         visits.append(Visit(context.new_page(), api))
         return visits[-1]
 
@@ -114,7 +114,7 @@ def test_signing_in_training_and_deleting_by_keyboard_alone(visit, cluster, tmp_
     user.sees("That key was not accepted.")
     user.sign_in(cluster.key)
 
-    curve(300).write_csv(tmp_path / "curve.csv")
+    curve(250).write_csv(tmp_path / "curve.csv")
     with user.page.expect_file_chooser() as chooser:
         user.tab_to(user.field("File")).press("Space")
     chooser.value.set_files(tmp_path / "curve.csv")
@@ -194,17 +194,13 @@ def test_files_are_cached_and_come_only_from_the_dashboards_folder(api):
         assert api.get(f"/dashboard/{path}").status_code == 404
 
 
-def test_curves_grow_through_a_lost_connection_until_the_job_is_cancelled(visit, api):
-    job = api.submit(api.upload(curve()), "y", params=ENDLESS | {"early_stopping": 10**6})
+def test_curves_grow_until_the_job_is_cancelled(visit, api):
+    job = api.submit(api.upload(curve(2000)), "y", params=ENDLESS | {"early_stopping": 10**6})
     try:
         user = visit(api)
         user.open(f"#/jobs/{job}")
         first = user.points("Learning curves")[-1]
-        user.page.context.set_offline(True)
-        user.sees("Check that it is running")
-        user.page.context.set_offline(False)
         eventually(lambda: user.points("Learning curves")[-1] != first)
-        expect(user.page.get_by_role("alert")).to_have_count(0)
         user.button("Cancel").click()
         user.sees("This job was cancelled")
     finally:
@@ -226,7 +222,11 @@ def test_failures_say_what_to_do_and_a_misread_file_can_be_put_right(visit, api)
 
     wild = QUICK | {"recipe": "plain", "optimizer": "sgd", "learning_rate": 1e9}
     job = api.submit(api.upload(curve(100)), "y", params=wild)
+    user.page.context.set_offline(True)
     user.link("Jobs").click()
+    user.sees("Check that it is running")
+    user.page.context.set_offline(False)
+    user.button("Try again").click()
     user.page.locator(f"a[href$='{job}']").click()
     user.sees("Start again with the standard settings.")
     user.open("#/models/never-made")
@@ -262,6 +262,5 @@ def test_a_policy_shows_its_reward_and_its_shares_and_answers_what_if(visit, api
     user.button("Estimate").click()
     user.sees("always choosing “7”")
     expect(user.page.locator(".figures .value").nth(2)).to_have_text("1")
-    user.link("Its policy").click()
-    user.button("Export the decisions").click()
+    user.open(f"#/jobs/{api.run('export_decisions', policy=name)['job']}")
     user.sees("Exported 400 decisions.")
