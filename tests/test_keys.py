@@ -38,6 +38,16 @@ def test_each_scope_opens_its_own_routes_until_the_key_is_revoked(cluster):
     )
 
 
+def test_a_key_for_predicting_gets_decisions_but_gives_no_rewards(cluster):
+    cluster.api.call("POST", "/v1/policies", json={"name": "keyed", "actions": ["a", "b"]})
+    with Api(cluster.api.base_url.port, make(cluster.api, "predict").json()["key"]) as holder:
+        [made] = holder.call("POST", "/v1/policies/keyed/decisions", json={"rows": [{}]})[
+            "decisions"
+        ]
+        rewards = {"rewards": [{"id": made["id"], "reward": 1}]}
+        assert_refused(holder.post("/v1/policies/keyed/rewards", json=rewards), 403, "write")
+
+
 def test_a_websocket_is_held_to_its_keys_scope_and_ends_with_it(cluster):
     key, name = make(cluster.api, "predict").json(), blank(cluster.api)
     address = f"ws://127.0.0.1:{cluster.api.base_url.port}/v1/models/{name}/stream"
