@@ -78,7 +78,7 @@ def test_the_intervals_cover_however_seldom_the_log_strays(rare, widest):
         weights = (random.random(rows) < chances) / chances
         rewards = (random.random(rows) < np.where(weights > 0, means, 0.6)).astype(float)
         with suppress(NoSupportError):
-            estimates.require_support(weights)
+            estimates.require_support(weights, chances)
             wrong = np.full(rows, 0.7)  # a reward model that is no help must do no harm
             found = [x.interval for _, x in estimates.estimate(weights, rewards, wrong, wrong)]
             covered.append([low <= 0.4 <= high for low, high in found])

@@ -299,7 +299,9 @@ def test_an_evaluation_is_refused_where_the_log_has_no_support(api):
 
     rule = pl.DataFrame(contexts(200)).with_columns(action="city", reward="x", probability=1)
     error = failure(api, "off_policy", dataset=api.upload(rule), action="a")
-    assert (error["code"], "hardly ever" in error["detail"]) == ("no_support", True)
+    assert (error["code"], "certain" in error["detail"]) == ("no_support", True)
+    greedy = api.upload(rule.with_columns(probability=0.9999))
+    assert "hardly ever" in failure(api, "off_policy", dataset=greedy, action="a")["detail"]
     error = failure(
         api, "off_policy", dataset=api.upload(rule.with_columns(probability=0)), action="a"
     )

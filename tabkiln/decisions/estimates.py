@@ -16,17 +16,23 @@ from tabkiln.tables.table import Floats
 from tabkiln.training.metrics import effective_rows
 
 _TAIL = 0.025
-_LEAST_COVER = 0.95
+_MOST_IMPOSSIBLE = 0.05  # of the choices: that the log could not have made,
+_MOST_UNSEEN = 0.25  # and that it happens not to have
 _LEAST_ROWS = 5  # effective ones
 
 
-def require_support(weights: Floats) -> None:
+def require_support(weights: Floats, probabilities: Floats) -> None:
     """Where the log could have made every choice, the weights have a mean of 1."""
+    if (impossible := np.mean((probabilities == 1) * (1 - weights))) > _MOST_IMPOSSIBLE:
+        raise NoSupportError(
+            f"The log has no support for {impossible:.0%} of these choices: it was certain to take "
+            "another action there."
+        )
     if not weights.any():
         raise NoSupportError(
             "The log has no support: no decision with a reward made these choices."
         )
-    if weights.mean() + _margins(weights, weights.max(), 0)[1] < _LEAST_COVER:
+    if weights.mean() + _margins(weights, weights.max(), 0)[1] < 1 - _MOST_UNSEEN:
         raise NoSupportError(
             f"The log has no support for about {1 - weights.mean():.0%} of these choices: it never "
             "or hardly ever made them. Log more decisions, with more exploration."

@@ -17,7 +17,7 @@ from tabkiln.tables.levels import UNKNOWN
 from tabkiln.tables.table import Floats
 from tabkiln.training.metrics import effective_rows
 
-_FEW_ROWS = 30
+_FEW_ROWS, _THIN_COVER = 30, 0.95
 _MOST_CHUNK_ROWS = 512
 _LEAST_PROBABILITY = 1e-30
 
@@ -60,15 +60,16 @@ def evaluate(
         progress((done := done + len(rows)) / len(kept))
 
     weights = chance / np.maximum(stated[kept], _LEAST_PROBABILITY)
-    estimates.require_support(weights)
+    estimates.require_support(weights, stated[kept])
     effective = effective_rows(weights)
-    few = f"The estimates rest on the equal of {effective:.0f} decisions: go by the intervals."
+    is_thin = effective < _FEW_ROWS or weights.mean() < _THIN_COVER
+    thin = "The log seldom made some of these choices, so go by the intervals and not the values."
     return OffPolicyReport(
         decisions=len(kept),
         logged=rewards.mean(),
         effective_rows=effective,
         estimates=estimates.estimate(weights, rewards, of_logged, of_chosen),
-        warnings=logged.warnings + [few] * (effective < _FEW_ROWS),
+        warnings=logged.warnings + [thin] * bool(is_thin),
     )
 
 
