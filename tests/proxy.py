@@ -9,7 +9,7 @@ from http.client import parse_headers
 
 Request = namedtuple("Request", ["method", "target", "headers", "body"])
 
-_BUSY = b"HTTP/1.1 %d Busy\r\nRetry-After: 0\r\nContent-Length: 4\r\nConnection: close\r\n\r\nbusy"
+_PAGE = b"HTTP/1.0 %d Status\r\nRetry-After: 0\r\nContent-Type: text/html\r\n\r\n<p>Not the server"
 
 
 class _Handler(socketserver.StreamRequestHandler):
@@ -25,7 +25,7 @@ class _Handler(socketserver.StreamRequestHandler):
         faults = self.server.faults
         is_due = faults and self.server.affects(request)
         if isinstance(fault := faults.popleft() if is_due else None, int):
-            self.wfile.write(_BUSY % fault)
+            self.wfile.write(_PAGE % fault)
             return
         headers.replace_header("Connection", "close")
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items()) + "\r\n"

@@ -148,10 +148,10 @@ def test_every_pandas_column_keeps_its_meaning(client):
         "sparse": (pd.arrays.SparseArray([2.5, np.nan]), 2.5),
     }
     frame = pd.DataFrame({name: cells for name, (cells, _) in columns.items()})
-    frame["mixed"] = [True, "a"]
+    frame["mixed"] = [True, np.arange(2)]
     first, second = client.datasets.rows(client.datasets.upload(frame).id).to_dicts()
     assert first == {name: value for name, (_, value) in columns.items()} | {"mixed": "true"}
-    assert second == dict.fromkeys(columns) | {"mixed": "a"}
+    assert second == dict.fromkeys(columns) | {"mixed": "[0 1]"}
     with pytest.raises(InvalidInputError, match="repeats the column names '1'"):
         client.datasets.upload(pd.DataFrame({1: [0], "1": [0]}))
 
@@ -245,10 +245,11 @@ def test_retries_come_to_an_end(proxy):
             proxy.fail(*[fault] * 100)
             with pytest.raises(error):
                 client.jobs.list()
-        proxy.fail(500, 500)
-        with pytest.raises(TabkilnError, match="answered 500"):
-            client.jobs.list()
-        assert len(proxy.requests) == 1
+        for status in (200, 500):
+            proxy.fail(status, status)
+            with pytest.raises(TabkilnError, match=f"answered {status}, and not as tabkiln does"):
+                client.jobs.list()
+            assert len(proxy.requests) == 1
 
 
 def test_a_job_is_followed_through_a_lost_connection(distant, proxy):

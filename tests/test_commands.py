@@ -131,6 +131,15 @@ def test_update_reads_a_file_as_an_upload_would(run, api):
     assert "colour" in run(*command, "--read", "colour=red", exits=3)
 
 
+def test_a_new_class_from_csv_has_the_type_of_the_others(run, api, pipe, tmp_path):
+    name = blank(api, classes=[0, 1])
+    (tmp_path / "rows.csv").write_text("x,z,city,y\n1,2,a,2\n")
+    pipe(b"x,z,city,Y\n1,2,a,3\n")
+    for source in ("rows.csv", "-"):
+        run("update", name, source, "--new-classes")
+    assert api.call("GET", f"/v1/models/{name}")["classes"] == [0, 1, 2, 3]
+
+
 @pytest.mark.parametrize(
     ("content", "words", "step"),
     [
@@ -151,14 +160,18 @@ def test_a_bad_line_of_a_pipe_is_named_and_those_before_it_stay(
     assert api.call("GET", f"/v1/models/{name}")["step"] == step
 
 
-def test_a_pipe_is_learned_and_refused_while_it_is_still_open(api):
+@pytest.mark.parametrize("ending", [b"Line 3, column 'y'", b"Interrupted"])
+def test_a_pipe_is_learned_and_ended_while_it_is_still_open(api, ending):
     name, pipes = blank(api), {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
     with started(api, "update", name, **pipes) as process:
         process.stdin.write(b"x,z,city,y\n1,2,a,no\n")
         eventually(lambda: api.call("GET", f"/v1/models/{name}")["step"] == 1)
-        process.stdin.write(b"1,2,a,maybe\n")
-        assert process.wait() == 3
-        assert process.stderr.read().startswith(b"tabkiln: Line 3, column 'y'")
+        if is_interrupted := ending == b"Interrupted":
+            process.send_signal(signal.SIGINT)
+        else:
+            process.stdin.write(b"1,2,a,maybe\n")
+        assert process.wait(60) == (130 if is_interrupted else 3)
+        assert process.stderr.read().startswith(b"tabkiln: " + ending)
 
 
 def test_a_terminal_gets_a_bar_and_ctrl_c_cancels_the_job(api):

@@ -41,6 +41,7 @@ _EXITS = {
     "unauthorized": Exit.FORBIDDEN,
     "forbidden": Exit.FORBIDDEN,
     "busy": Exit.UNAVAILABLE,
+    "foreign_reply": Exit.UNAVAILABLE,
 }
 
 
@@ -48,6 +49,7 @@ _EXITS = {
 def connected(as_json: bool = False) -> Iterator["Client"]:
     from tabkiln.client import Client, JobError, TabkilnWarning, UnavailableError
 
+    signal.siginterrupt(signal.SIGINT, True)  # polars has turned that off for reads of a pipe
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # to tidy up as for Ctrl-C
     try:
         with warnings.catch_warnings(action="always", category=TabkilnWarning), Client() as client:

@@ -115,7 +115,9 @@ class Connection:
                 may_have_arrived = True
                 continue
             self._was_reached, status = True, reply.status_code
-            if reply.is_success or (may_have_arrived and (method, status) == ("DELETE", 404)):
+            # A web app that has the port may answer every path with a page.
+            is_done = reply.is_success and "text/html" not in reply.headers.get("content-type", "")
+            if is_done or (may_have_arrived and (method, status) == ("DELETE", 404)):
                 return reply
             if status not in PASSING or not patience.wait(_retry_after(reply)):
                 raise errors.from_reply(reply)

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +21,8 @@ from tabkiln.resources import Dataset
 _SLICE_CELLS = 100_000
 _LONGEST_READ = 2 << 20  # past the server's limit on a line, so that it is refused and not split
 
+Retype = Callable[[dict[str, Any]], dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Lines:
@@ -38,7 +40,8 @@ class Lines:
 
 
 @contextmanager
-def of(rows: object) -> Iterator[Lines]:
+def of(rows: object, retype: Retype | None = None) -> Iterator[Lines]:
+    """`retype` is for the rows of a file or of piped CSV, whose cells are all text."""
     if (at_hand := as_rows(rows)) is not None:
         yield _of_rows(at_hand, len(at_hand))
     elif (frame := as_frame(rows)) is not None:
@@ -46,12 +49,18 @@ def of(rows: object) -> Iterator[Lines]:
     elif isinstance(rows, io.TextIOBase):
         raise InvalidInputError("Open the file in binary mode, or give its path.")
     elif isinstance(rows, io.IOBase):
-        yield _of_pipe(rows)
+        yield _of_pipe(rows, retype or dict)
     elif isinstance(rows, Iterable) and not isinstance(rows, str | bytes | Dataset):
         yield _of_rows(rows)
     else:
         with reading.cells(as_file(rows)) as table:
-            yield _of_slices((part.frame.collect() for part in table.slices()), table.rows)
+            slices = (part.frame.collect() for part in table.slices())
+            records = chain.from_iterable(map(pl.DataFrame.to_dicts, slices))
+            yield (
+                _of_rows(map(retype, records), table.rows)
+                if retype
+                else _of_slices(slices, table.rows)
+            )
 
 
 def _of_rows(rows: Iterable[Any], total: int | None = None) -> Lines:
@@ -68,8 +77,9 @@ def _line(place: int, row: object) -> tuple[int, bytes]:
 
 
 def _of_frame(frame: pl.DataFrame) -> Lines:
-    if pl.Duration in frame.dtypes:  # as an upload reads them
-        frame = frame.with_columns(pl.col(pl.Duration).dt.total_seconds(fractional=True))
+    if {*map(type, frame.dtypes)} & {pl.Duration, pl.Binary}:  # as an upload reads them
+        seconds = pl.col(pl.Duration).dt.total_seconds(fractional=True)
+        frame = frame.with_columns(seconds, pl.col(pl.Binary).cast(pl.String, strict=False))
     return _of_slices(frame.iter_slices(_SLICE_CELLS // (frame.width or 1)), frame.height)
 
 
@@ -83,11 +93,11 @@ def _written(frame: pl.DataFrame) -> list[bytes]:
     return buffer.getvalue().splitlines(keepends=True)
 
 
-def _of_pipe(pipe: io.IOBase) -> Lines:
+def _of_pipe(pipe: io.IOBase, retype: Retype) -> Lines:
     """NDJSON or CSV in UTF-8, with each line passed on as it arrives."""
     if isinstance(pipe, io.RawIOBase):  # which, having no lock, can be closed while it is read
-        return Lines(_piped(_unbuffered(pipe)), is_pipe=True, suits_any_thread=True)
-    return Lines(_piped(iter(partial(pipe.readline, _LONGEST_READ), b"")), is_pipe=True)
+        return Lines(_piped(_unbuffered(pipe), retype), is_pipe=True, suits_any_thread=True)
+    return Lines(_piped(iter(partial(pipe.readline, _LONGEST_READ), b""), retype), is_pipe=True)
 
 
 def _unbuffered(pipe: io.RawIOBase) -> Iterator[bytes]:
@@ -100,7 +110,7 @@ def _unbuffered(pipe: io.RawIOBase) -> Iterator[bytes]:
     yield rest
 
 
-def _piped(lines: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
+def _piped(lines: Iterator[bytes], retype: Retype) -> Iterator[tuple[int, bytes]]:
     numbered = enumerate(lines, start=1)
     for place, line in numbered:
         if not (first := line.removeprefix(b"\xef\xbb\xbf")).strip():
@@ -109,7 +119,8 @@ def _piped(lines: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
         if first.lstrip().startswith(b"{"):
             yield from ((n, text.rstrip(b"\n") + b"\n") for n, text in every if text.strip())
         else:
-            yield from _delimited((_decoded(*each) for each in every), place)
+            rows = _delimited((_decoded(*each) for each in every), place)
+            yield from (_line(number, retype(row)) for number, row in rows)
 
 
 def _decoded(place: int, line: bytes) -> str:
@@ -122,7 +133,7 @@ def _decoded(place: int, line: bytes) -> str:
         ) from None
 
 
-def _delimited(texts: Iterator[str], start: int) -> Iterator[tuple[int, bytes]]:
+def _delimited(texts: Iterator[str], start: int) -> Iterator[tuple[int, dict[str, Any]]]:
     head = next(texts)
     reader = csv.reader(chain([head], texts), delimiter=likeliest_separator([head]), strict=True)
     place = start
@@ -137,7 +148,7 @@ def _delimited(texts: Iterator[str], start: int) -> Iterator[tuple[int, bytes]]:
                     f"Line {place} has {len(cells)} cells, but the header has {len(names)}."
                 )
             if "".join(cells).strip():
-                yield place, as_json(blank | dict(zip(names, cells, strict=False))) + b"\n"
+                yield place, blank | dict(zip(names, cells, strict=False))
             place = start + reader.line_num
     except csv.Error as error:
         raise InvalidInputError(f"Line {place} is not valid CSV: {error}.") from None

@@ -93,7 +93,8 @@ class Model:
         name, and a later run skips the rows that this one got through.
         """
         query = {"new_classes": new_classes, "stream": stream, "offset": offset}
-        return updating.update(self._connection, self._updates_route(), rows, atomic, query)
+        retype = updating.typed_like(self.describe()) if new_classes else None
+        return updating.update(self._connection, self._updates_route(), rows, atomic, query, retype)
 
     def label(self, labels: Mapping[str, Label], *, new_classes: bool = False) -> Receipt:
         """Learn what came true, by the `id` of each prediction that was made with `remember`."""

@@ -8,7 +8,7 @@ import json
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 from uuid import uuid4
 
@@ -19,8 +19,9 @@ from tabkiln.client.lines import Lines
 from tabkiln.client.tables import File
 from tabkiln.resources import Receipt
 
-_PART_BYTES = 4 << 20
-_GATHERING_SECONDS = 0.02  # that a row may wait for others to share its request
+_PART_BYTES = 2 << 20
+_GATHERING_SECONDS = 0.05  # that a row may wait for others to share its request
+_WAKING_SECONDS = 0.1  # once polars is imported, Ctrl-C does not end a wait for a lock
 _NDJSON = {"Content-Type": "application/x-ndjson"}
 _LINE = re.compile(r"Line ([0-9]+)(.*)", re.DOTALL)
 
@@ -59,13 +60,13 @@ def _pump(lines: Lines, sender: "_Sender", advance: progress.Advance) -> None:
     try:
         if lines.suits_any_thread:  # so its silence does not hold back the news of a refusal
             reading = _started(lambda: backlog.fill(lines.numbered), backlog)
-            sending.result()
-            reading.result()
+            _await(sending)
+            _await(reading)
         else:  # an iterator, such as a cursor, may belong to the caller's thread
             backlog.fill(lines.numbered)
     finally:  # what was read is sent even if reading failed or was interrupted
         backlog.end()
-        sending.result()
+        _await(sending)
 
 
 def _started(work: Callable[[], None], backlog: "_Backlog") -> Future[None]:
@@ -82,6 +83,12 @@ def _started(work: Callable[[], None], backlog: "_Backlog") -> Future[None]:
 
     threading.Thread(target=run, daemon=True).start()
     return outcome
+
+
+def _await(outcome: Future[None]) -> None:
+    while not wait([outcome], _WAKING_SECONDS).done:
+        pass
+    outcome.result()
 
 
 class _Sender:
@@ -134,7 +141,8 @@ class _Backlog:
                 self._bytes += len(item[1])
                 if len(self._part) == 1 or self._bytes >= _PART_BYTES:
                     changed.notify()
-                    changed.wait_for(lambda: self._bytes < _PART_BYTES or self._has_ended)
+                while self._bytes >= _PART_BYTES and not self._has_ended:
+                    changed.wait(_WAKING_SECONDS)
                 if self._has_ended:
                     return
 

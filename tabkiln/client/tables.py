@@ -22,7 +22,7 @@ class File:
     """A file by its path or as bytes, with overrides for what would be guessed about it."""
 
     def __init__(
-        self, source: str | os.PathLike[str] | bytes, **options: Unpack[FileOptions]
+        self, source: str | os.PathLike[str] | bytes, /, **options: Unpack[FileOptions]
     ) -> None:
         self.content = source if isinstance(source, bytes) else Path(source).expanduser()
         self.name = None if isinstance(source, bytes) else Path(source).name

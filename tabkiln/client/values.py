@@ -21,7 +21,8 @@ def plain(value: object) -> object:
         value = value.astype(f"{value.dtype.kind}8[us]")
     if isinstance(value, np.generic):
         value = value.item()
-    if value is getattr(sys.modules.get("pandas"), "NA", None) or value != value:
+    is_nan = isinstance(value, float | Decimal | date) and value != value  # NaT is a date
+    if is_nan or value is getattr(sys.modules.get("pandas"), "NA", None):
         return None
     if isinstance(value, date | time):
         return value.isoformat()
