@@ -10,8 +10,9 @@ demo: $(INSTALLED)
 serve: $(INSTALLED)
 	$(BIN)/tabkiln serve
 
+# Two files at a time, because much of a test is waiting for a server to start or stop.
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
