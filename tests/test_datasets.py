@@ -194,6 +194,18 @@ def test_a_column_that_is_nearly_dates_or_numbers_is_named(api):
     ] == [True, True]
 
 
+def test_a_row_of_totals_is_left_out_only_if_it_adds_up(api):
+    lines = "shop;sales\na;1,5\nb;2\nc;4\n"
+    dataset, rows = read(api, lines + "Total;7,5\n\n")
+    assert rows == [
+        {"shop": "a", "sales": 1.5},
+        {"shop": "b", "sales": 2},
+        {"shop": "c", "sales": 4},
+    ]
+    assert "totals" in dataset["warnings"][-1]
+    assert [len(read(api, lines + last)[1]) for last in ("Total;3", "d;7,5")] == [4, 4]
+
+
 def test_no_digit_of_a_long_number_is_lost(api):
     _, rows = read(api, "a,b\n9007199254740993,123456789012345678901\n1,2\n")
     assert rows[0] == {"a": 9007199254740993, "b": "123456789012345678901"}

@@ -1,6 +1,7 @@
 """Tells a file's format from its content, reads it, and tidies what was read."""
 
 import gzip
+import math
 import re
 import zlib
 from collections import Counter
@@ -24,6 +25,7 @@ _COLUMNAR: dict[bytes, columnar.Kind] = {
     b"\xff\xff\xff\xff": "arrow stream",
 }
 _NUMERAL = re.compile(r"[+-]?[.,]?[0-9][0-9.,'\s\u2019]*([eE][+-]?[0-9]+)?")
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|suma|summe|gesamt|合计|总计|合計):?")
 _TRIAL_ROWS = 20
 # A second gzip, zstd, an old .xls, and zlib at three levels.
 _UNREADABLE = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xd0\xcf\x11\xe0", b"x\x9c", b"x\xda", b"x\x01")
@@ -48,9 +50,8 @@ def read(
         cells = _cells(source, options, limits, expected)
         limits.check(0, len(cells.header))
         names = _names(cells.header)
-        table = source.keep(
-            cells.frame.select(tidy(pl.nth(i)).alias(n) for i, n in enumerate(names))
-        )
+        tidied = cells.frame.select(tidy(pl.all()).name.keep())
+        table = source.keep(tidied.rename(dict(zip(tidied.collect_schema(), names, strict=True))))
     except (PolarsError, PanicException, OSError) as error:
         if is_disk_full(error) or getattr(error, "errno", None):
             raise  # the disk's fault, and not the file's
@@ -64,6 +65,9 @@ def read(
     table = _cleaned(source, table, cells, options)
     if table.rows == 0:
         raise InvalidInputError("The file has a header but no rows.")
+    if cells.reading.format in ("csv", "xlsx") and _ends_in_totals(table):
+        cells.warnings.append("Left out the last row, which holds totals.")
+        table = source.keep(table.frame.head(table.rows - 1))
     return ReadFile(table, cells.reading, declared, cells.warnings)
 
 
@@ -151,12 +155,27 @@ def _filled_rows(table: FrameTable, cells: Cells) -> pl.Expr | None:
     return filled
 
 
+def _ends_in_totals(table: FrameTable) -> bool:
+    """The row must say so, and some column must add up to it."""
+    if table.rows < 3 or not any(
+        map(_TOTAL.fullmatch, filter(None, last := table.some_rows(-1, 1)[0]))
+    ):
+        return False
+    names = [
+        name for name, text in zip(table.names, last, strict=True) if _NUMERAL.fullmatch(text or "")
+    ]
+    columns = (
+        cells.cast(pl.Float64, strict=False).fill_null(0) for _, cells in table.columns(names)
+    )
+    return any(x[-1] and math.isclose(x[:-1].sum(), x[-1], rel_tol=1e-3) for x in columns)
+
+
 def _fits(table: FrameTable, options: ReadOptions) -> dict[str, numerals.Fit]:
     """Of every column that may hold numbers, unless none of them has anything to rewrite."""
-    head = table.frame.head(_TRIAL_ROWS).collect()
+    head = zip(*table.some_rows(0, _TRIAL_ROWS), strict=True)
     places = [place for place, cells in enumerate(head) if all(map(_may_be_a_number, cells))]
-    signs = [",", *numerals.SPACERS] + ["."] * (options.decimal == ",")
-    has_sign = pl.any_horizontal(pl.nth(places).str.contains_any(signs).any())
+    signs = "".join([",", *numerals.SPACERS]) + "." * (options.decimal == ",")
+    has_sign = pl.any_horizontal(pl.nth(places).str.contains(f"[{signs}]").any())
     if not places or not table.frame.select(has_sign).collect(engine="streaming").item():
         return {}
     return {

@@ -170,7 +170,7 @@ def _nearly_numbers(cells: pl.Series) -> str | None:
 
 
 def _nearly_dates(cells: pl.Series) -> str | None:
-    """As when a last row holds totals."""
+    """As when a last row holds a note."""
     present = cells.drop_nulls()
     middle = present.slice(len(present) // 10, min(len(present) * 8 // 10, values.TRIAL_CELLS))
     if not middle.str.contains(_DATE_LIKE).all() or not (readings := values.date_readings(middle)):

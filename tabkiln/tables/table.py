@@ -120,6 +120,10 @@ class FrameTable(Table):
     def null_counts(self) -> dict[str, int]:
         return self._frame.null_count().lazy().collect(engine="streaming").row(0, named=True)
 
+    def some_rows(self, start: int, count: int) -> list[tuple[str | None, ...]]:
+        part = self._frame.slice(start, count)
+        return (part if isinstance(part, pl.DataFrame) else part.collect()).rows()
+
     def cells(self, names: Sequence[str]) -> pl.Series:
         return pl.concat([column.alias("cell") for column in self._read(names)])
 
