@@ -388,7 +388,8 @@ def _train_and_apply(client, folder):
     assert len(client.datasets.rows(dataset.id, offset=100, limit=5000)) == 1100
     model = client.train(dataset, "y", params={"epochs": 3})
     [job] = client.jobs.list(1)
-    assert len(client.jobs.trials(job.id)) == 1
+    assert len(client.jobs.trials(job.id, running=True)) == 1
+    assert job not in client.jobs.list(kind="train", status="failed")
     assert model.name in [each.name for each in client.models.list()]
     assert model.evaluate(sides(seed=1)).metrics["accuracy"] > 0.8
     assert model.predict(sides(3), keep=["city"]).columns[:2] == ["city", "y"]

@@ -199,7 +199,7 @@ def test_a_job_can_be_left_running_and_then_cancelled(run):
     blobs().write_csv("table.csv")
     params = f"--set=params={json.dumps(ENDLESS)}"
     job = run("train", "table.csv", "--target=y", params, "--no-wait").strip()
-    assert job in run("jobs", "list")
+    assert job in run("jobs", "list", "--kind=train")
     assert "Cancel it" in run("jobs", "delete", job, exits=5)
     assert json.loads(run("jobs", "cancel", job, "--json"))["status"] == "cancelled"
     assert "was cancelled" in run("jobs", "wait", job, exits=1)

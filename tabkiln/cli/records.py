@@ -66,10 +66,15 @@ def delete_model(model: Reference) -> None:
 
 
 @jobs.command("list")
-def list_jobs(limit: Limit = 50, as_json: Json = False) -> None:
+def list_jobs(
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"] | None = None,
+    kind: str | None = None,
+    limit: Limit = 50,
+    as_json: Json = False,
+) -> None:
     """Newest first."""
     with connected(as_json) as client:
-        show(client.jobs.list(limit), reports.jobs, as_json)
+        show(client.jobs.list(limit, kind=kind, status=status), reports.jobs, as_json)
 
 
 @jobs.command("show")

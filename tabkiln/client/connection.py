@@ -77,10 +77,11 @@ class Connection:
     def call(self, kind: type[Reply], method: str, route: str, /, **options: Any) -> Reply:
         return kind.model_validate_json(self.send(method, route, **options).content)
 
-    def items(self, kind: type[Reply], route: str, limit: int | None = None) -> list[Reply]:
+    def items(
+        self, kind: type[Reply], route: str, limit: int | None = None, /, **query: object
+    ) -> list[Reply]:
         """The first `limit` of a list, or all of it, over as many pages as that takes."""
         found: list[Reply] = []
-        query: dict[str, object] = {}
         while limit is None or len(found) < limit:
             query["limit"] = 1000 if limit is None else min(limit - len(found), 1000)
             page = self.send("GET", route, query=query).json()

@@ -12,7 +12,7 @@ from tabkiln.client import progress
 from tabkiln.client.connection import PASSING, Connection, Patience, path
 from tabkiln.client.errors import JobError, from_reply
 from tabkiln.errors import TabkilnError
-from tabkiln.resources import Job
+from tabkiln.resources import Job, Status
 from tabkiln.training.report import TrialReport
 
 
@@ -75,8 +75,9 @@ class Jobs:
             except httpx.TransportError as error:
                 connection.recover(error, patience)
 
-    def trials(self, job_id: str) -> list[TrialReport]:
-        return self._connection.items(TrialReport, path("jobs", job_id, "trials"))
+    def trials(self, job_id: str, *, running: bool = False) -> list[TrialReport]:
+        """With `running`, also those that are still in training."""
+        return self._connection.items(TrialReport, path("jobs", job_id, "trials"), running=running)
 
     def output(self, job_id: str) -> pl.DataFrame:
         """The job's table."""
@@ -94,6 +95,15 @@ class Jobs:
         """With its trials and its output. A version that it made stays."""
         self._connection.send("DELETE", path("jobs", job_id))
 
-    def list(self, limit: int | None = None) -> list[Job]:
-        """Newest first."""
-        return self._connection.items(Job, path("jobs"), limit)
+    def list(
+        self,
+        limit: int | None = None,
+        *,
+        kind: str | None = None,
+        status: Status | None = None,
+        model: str | None = None,
+    ) -> list[Job]:
+        """Newest first. `model` is like `name@3`."""
+        return self._connection.items(
+            Job, path("jobs"), limit, kind=kind, status=status, model=model
+        )
