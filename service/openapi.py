@@ -19,6 +19,11 @@ DESCRIPTION = """Start with `POST /v1/datasets`, then `POST /v1/jobs`, then
 `/v1/models/{reference}/stream` is a WebSocket that takes the bodies of `predict` and `updates`,
 each with `"type": "predict"` or `"type": "update"`."""
 
+# In the order that a reader needs them, which is not the order that routes are tried in.
+_TAGS = (
+    *("datasets", "jobs", "models", "predictions", "shift", "online learning", "decisions"),
+    *("keys", "health", "other protocols"),
+)
 # What each status means, and a detail that it may have.
 _ERRORS = {
     401: ("The key is missing or wrong.", "Send a valid API key as `Authorization: Bearer KEY`."),
@@ -52,6 +57,7 @@ def install(app: FastAPI) -> None:
 
 def _completed(schema: Node) -> Node:
     schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    schema["tags"] = [{"name": name} for name in _TAGS]
     schema["security"] = [{"key": []}, {}]
     for path, operations in schema["paths"].items():
         for method, operation in operations.items():
