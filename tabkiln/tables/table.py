@@ -214,9 +214,14 @@ class RecordTable(Table):
 
     def numbers(self, names: Sequence[str], kind: NumberType = "number") -> Floats:
         cells = [*chain.from_iterable(map(itemgetter(name), self.records) for name in names)]
-        if _NATIVE[kind].issuperset(map(type, cells)):  # which spares writing and parsing them
+        types = {*map(type, cells)}
+        if types <= _NATIVE[kind]:  # which spares writing and parsing them
             with suppress(OverflowError):
                 return np.array(cells, float).reshape(len(names), self.rows)
+        if types <= {str, NoneType}:  # as from a file, whose cells seldom need tidying
+            texts = pl.Series(cells, dtype=pl.String)
+            if (parsed := values.parse(texts, kind)).null_count() == texts.null_count():
+                return parsed.cast(pl.Float64).to_numpy().reshape(len(names), self.rows)
         return super().numbers(names, kind)
 
     def times(self, name: str, style: str) -> Times:
