@@ -104,6 +104,12 @@ def test_every_form_of_a_table_reads_the_same(api, content):
     ]
 
 
+def test_a_column_lists_its_values_if_they_are_few_and_short(api):
+    rows = [f"{n},{flag},{n % 2 * 'long' * 26}x" for n, flag in enumerate(["1", "1.0", "NA"] * 4)]
+    dataset, _ = read(api, "\n".join(["many,flag,note", *rows]))
+    assert [column["levels"] for column in dataset["columns"]] == [None, ["1"], None]
+
+
 def test_a_multipart_upload_is_named_after_its_file(api):
     dataset = api.call("POST", "/v1/datasets", files={"file": ("towns.csv", CLEAN)})
     assert (dataset["name"], dataset["rows"]) == ("towns.csv", 3)

@@ -92,6 +92,8 @@ def dataset(api):
         ({"metric": "best"}, "metric"),
         ({"target_transform": "log"}, "above 0"),
         ({"positive_class": 1}, "positive_class"),
+        ({"target": "open", "positive_class": "maybe"}, "positive_class: 'maybe' is not one"),
+        ({"target": "city", "class_weights": {"zzz": 2}}, "class_weights: 'zzz' is not one"),
         ({"ignore": ["nope"]}, "'nope'"),
         ({"ignore": ["x", "gappy", "city", "shop", "open", "day"]}, "No column"),
         ({"include": ["y"]}, "is the target"),

@@ -248,7 +248,6 @@ def test_every_field_of_the_spec_can_be_given(api):
         ({"types": {"city": "number"}}, ["Row 1", "'city'", "not a number"]),
         ({"weight_column": "w"}, ["'w'", "no number"]),
         ({"cv": {"time_column": "gappy"}}, ["'gappy'", "fold"]),
-        ({"target": "open", "positive_class": "maybe"}, ["positive_class", "'maybe'"]),
         ({"params": {"degree": 30}}, ["Degree 30", "limit"]),
     ],
 )

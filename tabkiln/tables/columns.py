@@ -7,12 +7,12 @@ from itertools import chain
 from typing import Any, cast
 
 import polars as pl
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tabkiln.errors import quoted
 from tabkiln.specs import ColumnType
 from tabkiln.tables import values
-from tabkiln.tables.levels import Level
+from tabkiln.tables.levels import Level, distinct
 from tabkiln.tables.table import FrameTable
 
 # Digits that name something: 01234 is not 1234, and a float would round a 17-digit number.
@@ -21,6 +21,7 @@ _WITH_COMMAS = r"^[+-]?[0-9.]+,[0-9.,]+$"
 _DATE_LIKE = r"\d\D+\d"
 _WITH_UNIT = r"^[+-]?[$€£¥]?\s?[+-]?\d[\d.,\uff0e]*\s?[%$€£¥]?$"
 _THREADS = 2
+_FEW_LEVELS, _SHORT_LEVEL = 10, 100
 
 
 class Column(BaseModel, frozen=True):
@@ -28,6 +29,7 @@ class Column(BaseModel, frozen=True):
     type: ColumnType
     missing: int
     distinct: int
+    levels: list[str] | None = Field(None, description="Its values, if they are few and short.")
     minimum: float | None = None
     maximum: float | None = None
     whole: bool = False
@@ -88,13 +90,19 @@ def _describe(name: str, cells: pl.Series, day_first: bool | None) -> tuple[Colu
         numbers is not None
         and not cells.filter(numbers == numbers.floor()).str.contains(_CODE).any()
     ):
-        return _describe_numbers(name, numbers)
+        return _describe_numbers(name, cells, numbers)
     if numbers is None and (flags := _parse_all(cells, "boolean")) is not None:
-        return _summary(name, "boolean", flags), None
+        return _summary(name, "boolean", cells, flags), None
     if numbers is None and (dates := _describe_dates(name, cells, day_first)):
         return dates
     levels = cells.drop_nulls().unique()
-    column = Column(name=name, type="category", missing=cells.null_count(), distinct=len(levels))
+    column = Column(
+        name=name,
+        type="category",
+        missing=cells.null_count(),
+        distinct=len(levels),
+        levels=_if_short(levels.sort().to_list()) if len(levels) <= _FEW_LEVELS else None,
+    )
     if column.distinct > max(50, (len(cells) - column.missing) / 2):
         column = column.model_copy(update={"type": "text"})
     if not levels.str.contains(r"^\W?\s?\d").any():
@@ -115,19 +123,28 @@ def _finite(numbers: pl.Series) -> pl.Series:
     return numbers if is_finite.all() else numbers.set(~is_finite, None)
 
 
-def _summary(name: str, kind: ColumnType, parsed: pl.Series, **more: Any) -> Column:
+def _summary(
+    name: str, kind: ColumnType, cells: pl.Series, parsed: pl.Series, **more: Any
+) -> Column:
     missing = parsed.null_count()
-    distinct = parsed.n_unique() - (missing > 0)
-    return Column(name=name, type=kind, missing=missing, distinct=distinct, **more)
+    if (count := parsed.n_unique() - (missing > 0)) <= _FEW_LEVELS and kind != "datetime":
+        spellings = cells.filter(parsed.is_not_null()).unique().sort()
+        more["levels"] = _if_short([*filter(None, distinct(spellings))])
+    return Column(name=name, type=kind, missing=missing, distinct=count, **more)
 
 
-def _describe_numbers(name: str, numbers: pl.Series) -> tuple[Column, str | None]:
+def _if_short(levels: list[str]) -> list[str] | None:
+    return levels if all(len(level) <= _SHORT_LEVEL for level in levels) else None
+
+
+def _describe_numbers(name: str, cells: pl.Series, numbers: pl.Series) -> tuple[Column, str | None]:
     finite = _finite(numbers)
     low, high = cast(float, finite.min()), cast(float, finite.max())
     whole = max(-low, high) < 1e17 and (finite == finite.floor()).all()
     column = _summary(
         name,
         "number",
+        cells,
         finite,
         minimum=low,
         maximum=high,
@@ -148,7 +165,7 @@ def _describe_dates(
         return None
     preferred = "%m" if day_first is False else "%d"
     style = next((style for style in readings if style.startswith(preferred)), next(iter(readings)))
-    column = _summary(name, "datetime", readings[style], date_style=style)
+    column = _summary(name, "datetime", cells, readings[style], date_style=style)
     if day_first is None and not values.agree(readings):
         return column, (
             "has dates that could be day first or month first, and was read day first. "

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from tabkiln.errors import InvalidInputError, listed, quoted, suggestion
-from tabkiln.model.target import FLOORS
+from tabkiln.model.target import FLOORS, Classes
 from tabkiln.specs import MAX_CLASSES, ColumnType, MetricName, TargetTransform, Task, TrainSpec
 from tabkiln.tables.columns import Column
 from tabkiln.training.metrics import METRIC_TASKS, USUAL_METRICS
@@ -40,6 +40,7 @@ def pose(spec: TrainSpec, columns: Sequence[Column], rows: int) -> Problem:
     _check_special_columns(spec, by_name)
     metric = spec.metric or USUAL_METRICS[task][0]
     _check_fit_for_task(spec, task, metric, target)
+    _check_classes(spec, target)
     transform = spec.target_transform
     if metric == "log_rmse" and spec.params.recipe == "tuned":
         transform = transform or "log"
@@ -142,8 +143,6 @@ def _check_fit_for_task(spec: TrainSpec, task: Task, metric: MetricName, target:
         if needed != task:
             why = "" if spec.task else f", going by {quoted(target.name)}. `task` overrides that"
             raise InvalidInputError(f"{what} is for {needed}, but the task is {task}{why}.")
-    if spec.positive_class is not None and target.distinct != 2:
-        raise InvalidInputError(f"positive_class needs two classes; there are {target.distinct}.")
     floors = FLOORS | {"log_rmse": 0}
     for setting in (spec.target_transform or "", metric):
         if setting in floors and cast(float, target.minimum) <= floors[setting]:
@@ -151,6 +150,18 @@ def _check_fit_for_task(spec: TrainSpec, task: Task, metric: MetricName, target:
                 f"{setting} needs a target above {floors[setting]}, "
                 f"but {quoted(target.name)} goes down to {target.minimum:g}."
             )
+
+
+def _check_classes(spec: TrainSpec, target: Column) -> None:
+    if spec.positive_class is not None and target.distinct != 2:
+        raise InvalidInputError(f"positive_class needs two classes; there are {target.distinct}.")
+    if target.levels is None:  # then only the cells can tell, when the job reads them
+        return
+    classes = Classes(name=target.name, labels=[*target.levels])
+    if spec.positive_class is not None:
+        classes.find(spec.positive_class, "positive_class")
+    for label in spec.class_weights if isinstance(spec.class_weights, dict) else ():
+        classes.find(label, "class_weights")
 
 
 def _why_left_out(column: Column, spec: TrainSpec, rows: int, alone: bool) -> str | None:
