@@ -15,7 +15,7 @@ from tabkiln.live.rewarding import give_defaults
 from tabkiln.live.sampler import Sampler
 from tabkiln.settings import Settings
 from tabkiln.specs import ShiftSpec
-from tabkiln.storage import broker, jobs, leases, policies, remembered, replies, watches
+from tabkiln.storage import broker, jobs, leases, policies, remembered, replies, streams, watches
 from tabkiln.storage.database import UNAVAILABLE, Database
 from tabkiln.storage.files import FileStore
 
@@ -144,6 +144,7 @@ class Sweeper:
     def _tidy(self) -> None:
         with self._database.write() as connection:
             replies.forget_old(connection)
+            streams.forget_old(connection)
             remembered.forget_expired(connection)
         self._files.tidy()
         shelved = self._files.shelved_jobs()  # first, so that a job that starts now is not missed

@@ -8,6 +8,8 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from tabkiln.storage import schema, streams
+
 from .deployments import Deployment, eventually
 from .tables import assert_refused, blank, error_of, sides
 
@@ -101,6 +103,28 @@ def test_a_body_sent_again_with_its_key_is_learned_once(api):
     assert_refused(send(lines(50, seed=1)), 409, "Idempotency-Key")
     assert "Idempotency-Key" in send(rows[:9]).text
     assert step(api, name) == 50
+
+
+def test_a_key_is_forgotten_in_time_and_a_named_stream_never(either):
+    api, name = either.api, blank(either.api)
+
+    def send_both():
+        headers = NDJSON | {"Idempotency-Key": name}
+        api.post(f"/v1/models/{name}/updates", content=b"".join(lines(3)), headers=headers)
+        return api.flow(name, b"".join(lines(10)), stream="s")[-1]["step"]
+
+    def wait(days):
+        table = schema.streams
+        earlier = {"advanced_at": table.c.advanced_at - days * 86_400}
+        with either.database().write() as connection:
+            connection.execute(table.update().where(table.c.name == name).values(earlier))
+            streams.forget_old(connection)
+
+    assert send_both() == 13
+    wait(6)
+    assert send_both() == 13
+    wait(2)
+    assert send_both() == 16
 
 
 def test_freezing_an_alias_stops_a_running_stream(embedded):

@@ -143,6 +143,7 @@ def _create_online_tables() -> None:
         sa.Column("id", sa.Text),
         sa.Column("rows", sa.BigInteger, nullable=False),
         sa.Column("digest", sa.BigInteger),
+        sa.Column("advanced_at", sa.Double, nullable=False),
         sa.PrimaryKeyConstraint("name", "id", name="pk_streams"),
     )
     op.create_table(

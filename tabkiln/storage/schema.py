@@ -200,6 +200,7 @@ streams = Table(
     Column("id", Text, primary_key=True),
     Column("rows", BigInteger, nullable=False),
     Column("digest", BigInteger),
+    Column("advanced_at", Double, nullable=False),
 )
 
 remembered = Table(
