@@ -352,7 +352,7 @@ def test_decisions_and_rewards_of_any_number_go_in_batches(distant, proxy, monke
     assert made.index.equals(contexts.index)
     assert set(made["action"]) <= {"07", "7"}
     assert policy.reward({made["id"].iloc[0]: np.float32(1)}).learned == 1
-    counted = policy.reward(made.assign(reward=True))
+    counted = policy.reward(made.assign(Reward=True))
     assert (counted.learned, counted.repeated, policy.describe().decisions) == (9, 1, 10)
     with pytest.raises(BadRowError, match="Row 6, column 'x'"):
         policy.decide([{"x": 1}] * 5 + [{"x": "abc"}])

@@ -20,6 +20,7 @@ from tabkiln.errors import BadRowError, InvalidInputError, listed
 from tabkiln.resources import Dataset
 from tabkiln.specs import MAX_BATCH_ROWS, FeatureType, Label
 from tabkiln.tables import values
+from tabkiln.tables.table import matches
 
 _BATCH_BYTES = 32 << 20
 
@@ -128,7 +129,8 @@ def _pairs(table: object) -> Iterable[tuple[str, float]]:
     if (frame := as_frame(table)) is None:
         with reading.cells(as_file(table)) as cells:
             frame = cells.frame.collect()
-    if absent := [name for name in ("id", "reward") if name not in frame.columns]:
+    frame = frame.rename(matches(names := ("id", "reward"), frame.columns))
+    if absent := [name for name in names if name not in frame.columns]:
         raise InvalidInputError(f"The table lacks the columns {listed(absent)}.")
     rewards = frame["reward"]
     if rewards.dtype == pl.String:
