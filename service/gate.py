@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tabkiln.resources import Scope as Access
 from tabkiln.settings import Settings
 from tabkiln.storage import keys
 from tabkiln.storage.database import UNAVAILABLE
@@ -66,7 +67,7 @@ class Gate:
         if "\0" in path or b"\0" in unquote_to_bytes(scope["query_string"]):
             raise HTTPException(400, "The URL contains a NUL character.")  # PostgreSQL refuses it
 
-    async def _access(self, scope: Scope, headers: Headers) -> keys.Scope:
+    async def _access(self, scope: Scope, headers: Headers) -> Access:
         token = passes.bearer(headers)
         if self._key is not None and hmac.compare_digest(token, self._key):
             return "admin"
@@ -101,7 +102,7 @@ class Gate:
         return checked
 
 
-def require(access: keys.Scope, needed: keys.Scope) -> None:
+def require(access: Access, needed: Access) -> None:
     if keys.SCOPES.index(access) < keys.SCOPES.index(needed):
         raise HTTPException(403, f"This needs a key with the scope {needed}, and not {access}.")
 

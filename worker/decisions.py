@@ -33,8 +33,6 @@ from tabkiln.tables.writing import write_parts
 from .attempt import Attempt
 from .workshop import Workshop
 
-_NO_LIMITS = Limits(1 << 62, 1 << 62, ())  # the file is our own
-
 
 def export(workshop: Workshop, attempt: Attempt) -> None:
     lease, store = attempt.lease, workshop.files
@@ -118,7 +116,7 @@ def _write_log(
             yield part
 
     write_parts(parts(), path)
-    return files.read(Source(path), ReadOptions(), _NO_LIMITS)
+    return files.read(Source(path), ReadOptions(), Limits())
 
 
 def _read_log(workshop: Workshop, attempt: Attempt, spec: OffPolicySpec, folder: Path) -> Logged:

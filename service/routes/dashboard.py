@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.staticfiles import StaticFiles
 
+from tabkiln.resources import Scope
 from tabkiln.storage import keys
 
 from .. import passes
@@ -39,7 +40,7 @@ async def leave_sign_in() -> Response:
 
 
 @router.post("/session")
-def sign_in(request: Request, response: Response, services: Shared) -> dict[str, keys.Scope]:
+def sign_in(request: Request, response: Response, services: Shared) -> dict[str, Scope]:
     key, own = passes.bearer(request.headers), services.settings.api_key
     is_own = own is not None and key == own.get_secret_value().encode()
     response.set_cookie(

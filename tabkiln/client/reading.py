@@ -29,7 +29,7 @@ def cells(file: File) -> Iterator[FrameTable]:
         fault = error.errors()[0]
         raise InvalidInputError(f"{fault['loc'][0]}: {fault['msg']}.") from None
     encodings = os.environ.get("TABKILN_ENCODINGS") or ENCODINGS
-    limits = Limits(1 << 62, 1 << 62, tuple(encodings.replace(",", " ").split()))  # it is our own
+    limits = Limits(encodings=tuple(encodings.replace(",", " ").split()))
     with _source(file) as source:
         read = files.read(source, options, limits)
         warn(read.warnings)

@@ -100,25 +100,24 @@ class _Batch:
         for chunk in (slice(start, start + size) for start in range(0, len(rows), size)):
             chances = self._policy.probabilities(rows[chunk], masks[owners[chunk]], exploration)
             taken = draw(chances, random)
-            chosen += zip(
-                taken.tolist(), chances[np.arange(len(taken)), taken].tolist(), strict=True
-            )
+            chance = chances[np.arange(len(taken)), taken]
+            chosen += zip(taken.tolist(), chance.tolist(), strict=True)
         return chosen
 
     def log(self, connection: Connection, chosen: list[tuple[int, float]]) -> None:
         key, labels = self._entry.key, self._actions.labels
         if (taken := policies.take_numbers(connection, key, len(chosen))) is None:
             raise OvertakenError
-        (first, now), made = taken, []
-        rows = ((each, context) for each in self._accepted for context in each.contexts)
-        for number, ((each, context), (action, chance)) in enumerate(
-            zip(rows, chosen, strict=True), first
-        ):
-            name = decisions.new_id(number)
-            made.append(
-                Decision(number, name, now, context, action, chance, len(labels), each.allowed)
-            )
-            each.reply.decisions.append(Choice(id=name, action=labels[action], probability=chance))
+        first, now = taken
+        choices, made = enumerate(chosen, first), []
+        for each in self._accepted:
+            for context, (number, (action, chance)) in zip(each.contexts, choices, strict=False):
+                name, count = decisions.new_id(number), len(labels)
+                made.append(
+                    Decision(number, name, now, context, action, chance, count, each.allowed)
+                )
+                choice = Choice(id=name, action=labels[action], probability=chance)
+                each.reply.decisions.append(choice)
         decisions.add(connection, key, made)
 
 

@@ -105,9 +105,8 @@ class _Sitting:
                 with database.write(connection):
                     self.ledger.write(connection)
             return
-        taken, rewards = (
-            np.array(x) for x in zip(*((x.action, x.reward) for x in rewarded), strict=True)
-        )
+        taken = np.array([each.action for each in rewarded])
+        rewards = np.array([each.reward for each in rewarded])
         # Read again, since an action may have been added, and then taken, after the first reading.
         spec = policies.get(connection, self._entry.spec.name).spec
         with catalog.policy(head).pupil(connection, head) as pupil:

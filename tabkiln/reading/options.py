@@ -1,6 +1,7 @@
 """How a file is to be read, and how it was."""
 
 import codecs
+import sys
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -50,9 +51,11 @@ class Reading(BaseModel):
 
 @dataclass(frozen=True)
 class Limits:
-    bytes: int  # after inflating
-    rows: int
-    encodings: tuple[str, ...]  # that text may be in, unless it is told otherwise
+    """The defaults are no limit, for a file of one's own."""
+
+    bytes: int = sys.maxsize  # after inflating
+    rows: int = sys.maxsize
+    encodings: tuple[str, ...] = ()  # that text may be in, unless it is told otherwise
 
     def check(self, rows: int, columns: int) -> None:
         cells = self.bytes // 2  # as many as a CSV file could have

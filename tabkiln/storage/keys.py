@@ -8,8 +8,7 @@ from uuid import uuid4
 from sqlalchemy import Connection, bindparam, insert, select, update
 
 from tabkiln.errors import NotFoundError, quoted
-from tabkiln.resources import Key, Page
-from tabkiln.resources import Scope as Scope
+from tabkiln.resources import Key, Page, Scope
 from tabkiln.storage.database import Now
 from tabkiln.storage.glance import Glance
 from tabkiln.storage.pages import newest_first
