@@ -246,6 +246,15 @@ def test_online_scores_arrive_with_a_mark_for_drift(visit, api):
     expect(user.page.locator(".chances li")).to_have_count(2)
 
 
+def test_a_frozen_model_can_be_opened_to_updates(visit, api):
+    name, user = blank(api), visit(api)
+    api.call("PUT", f"/v1/models/{name}/aliases/production", json={"version": 1, "frozen": True})
+    user.open(f"#/models/{name}")
+    user.button("Take updates again").click()
+    expect(user.page.locator(".heading .badge")).to_have_text("production")
+    assert api.update(name, sides(3))["step"] == 3
+
+
 def test_a_policy_shows_its_reward_and_its_shares_and_answers_what_if(visit, api):
     name = uuid4().hex
     path = f"/v1/policies/{name}"
@@ -259,6 +268,10 @@ def test_a_policy_shows_its_reward_and_its_shares_and_answers_what_if(visit, api
     assert "after 400 decisions" in user.points("Reward over time")[-1]
     expect(user.picture("Action shares over time")).to_contain_text(TEMPLATE)
     user.sees("What if?")
+    user.field("Last").fill("1")
+    user.button("Estimate").click()
+    user.sees("so no choice can be told apart")
+    user.open(f"#/policies/{name}")
     user.button("Estimate").click()
     user.sees("always choosing “7”")
     expect(user.page.locator(".figures .value").nth(2)).to_have_text("1")

@@ -108,7 +108,10 @@ class _Sitting:
     def _check_open(self) -> None:
         head = self._head
         if head.frozen:
-            raise ConflictError(f"The alias {quoted(head.alias)} is frozen, and takes no updates.")
+            raise ConflictError(
+                f"The alias {quoted(head.alias)} is frozen, and takes no updates until "
+                "a version is promoted to it again without `frozen`."
+            )
         if not head.is_online and isinstance(head.selector, int):
             raise ConflictError(
                 f"{head.key} was made by a job and never changes. Send updates through an alias."

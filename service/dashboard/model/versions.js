@@ -23,9 +23,13 @@ export function scoreOf({ metric, cv, held_back: held }) {
 }
 
 export function promotion({ name, version, aliases, frozen }) {
-  const target = { version, frozen: frozen.includes("production") };
-  const promote = () => put(path`v1/models/${name}/aliases/production`, target).then(() => go());
-  return aliases.production !== version && action("Put in production", promote);
+  const isFrozen = frozen.includes("production");
+  const point = (target) => () =>
+    put(path`v1/models/${name}/aliases/production`, target).then(() => go());
+  if (aliases.production !== version) {
+    return action("Put in production", point({ version, frozen: isFrozen }));
+  }
+  return isFrozen && action("Take updates again", point({ version, frozen: false }));
 }
 
 function removal(version) {

@@ -6,7 +6,7 @@ import { actionShares, rewards } from "../charts/streams.js";
 import { h, refiller } from "../dom.js";
 import { count, number, percent } from "../format.js";
 import { go, toJob, toPolicy } from "../links.js";
-import { action, deletion, field, form, select } from "../parts/forms.js";
+import { action, deletion, field, form, input, select } from "../parts/forms.js";
 import { buttonLink, card, figures, grid, heading, link, table } from "../parts/layout.js";
 import { listed, paged } from "../parts/paging.js";
 import { empty, polling } from "../parts/states.js";
@@ -62,13 +62,23 @@ const start = async (kind, spec) => go(toJob((await submit(kind, spec)).id));
 
 function whatIf({ name, actions }) {
   const choice = select(actions.map((each, place) => [place, String(each)]));
-  const work = () => start("off_policy", { policy: name, action: actions[choice.value] });
+  const last = input({ type: "number", min: 1 });
+  const spec = () => ({
+    policy: name,
+    action: actions[choice.value],
+    last: Number(last.value) || null,
+  });
+  const work = () => start("off_policy", spec());
   const about =
     "Estimate, from the decisions so far, what one action for everybody would have earned.";
   return card(
     "What if?",
     about,
-    form({ label: "Estimate", busy: "Starting…", work }, field("Always choose", choice)),
+    form(
+      { label: "Estimate", busy: "Starting…", work },
+      field("Always choose", choice),
+      field("Last", last, "Use only this many of the latest decisions. Empty for all of them."),
+    ),
   );
 }
 

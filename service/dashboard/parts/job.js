@@ -26,6 +26,7 @@ const KINDS = {
 const TONES = { running: "busy", succeeded: "good", failed: "bad", diverged: "bad" };
 const REMEDIES = {
   invalid_input: "Correct the file or the choices, and start again.",
+  no_support: "The decisions so far cannot answer this. Ask again when there are more.",
   diverged: "Start again with the standard settings.",
   out_of_memory: "Start again with fewer rows or columns.",
   crashed: "Start again with fewer rows or columns.",

@@ -63,7 +63,7 @@ export async function trialsView(firstJob) {
     grid(
       card(
         "Learning curves",
-        "The error should fall. If it rises again on held-out rows, the network has begun to memorise.",
+        "The error should fall. If it rises again on held-out rows, the network has begun to memorise, and by default it is kept as it was at the lowest point.",
         curves,
       ),
       card(

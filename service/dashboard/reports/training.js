@@ -7,7 +7,7 @@ import { buttonLink, figures } from "../parts/layout.js";
 import { note } from "../parts/states.js";
 
 const FITS = {
-  good: ["Good", "No sign of memorising, or of missing the pattern."],
+  good: ["Good", "The model that was kept neither memorises nor misses the pattern."],
   underfit: ["Too simple", "It does poorly even on the rows that it learned from."],
   overfit: ["Memorised", "It does much better on its own rows than on others."],
 };
