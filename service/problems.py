@@ -2,7 +2,9 @@
 
 import json
 import logging
-from collections.abc import Mapping
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -27,6 +29,7 @@ _EXPECTED = (
     ClientDisconnect,
     *UNAVAILABLE,
 )
+_BRANCH = re.compile(r"bool|int|float|str|constrained-\w+|[\w-]+\[.*\]")  # pydantic's, of a union
 _CODES = {kind.status: kind.code for kind in errors.REFUSALS}
 
 
@@ -57,7 +60,7 @@ def document(error: Exception) -> dict[str, Any]:
     if isinstance(error, HTTPException):
         return _document(error.status_code, error.detail)
     if isinstance(error, RequestValidationError):
-        return _document(422, " ".join(map(_explain, error.errors()[:10])))
+        return _document(422, _explain_all(error.errors()[:10]))
     if isinstance(error, ClientDisconnect):
         return _document(400, "The connection closed before the body had arrived.")
     if isinstance(error, UNAVAILABLE):
@@ -101,16 +104,29 @@ def _document(status: int, detail: str, code: str | None = None) -> dict[str, An
     return {"status": status, "title": known.phrase, "detail": detail, "code": code}
 
 
-def _explain(error: Mapping[str, Any]) -> str:
-    """One validation error in words. The input is never echoed: it may be huge, or not JSON."""
+def _explain_all(faults: Sequence[Mapping[str, Any]]) -> str:
+    """A field that takes several types has a fault for each, which become one sentence."""
+    causes = defaultdict[str, list[str]](list)
+    for opening, cause in map(_explain, faults):
+        is_first = not causes[opening]
+        causes[opening].append(cause if is_first else cause.removeprefix("Input should be "))
+    return " ".join(f"{opening}: {', or '.join(each)}." for opening, each in causes.items())
+
+
+def _explain(error: Mapping[str, Any]) -> tuple[str, str]:
+    """What is at fault, and why. The input is never echoed: it may be huge, or not JSON."""
     source, *path = error["loc"]
     if error["type"] == "json_invalid":
-        return f"The body is not valid JSON: {error['ctx']['error']} at character {path[0]}."
+        return "The body is not valid JSON", f"{error['ctx']['error']} at character {path[0]}"
     if not path and isinstance(error.get("input"), bytes):
-        return "The body must be JSON, sent with Content-Type: application/json."
+        return "The body must be JSON", "send it with Content-Type: application/json"
     if path and path[0] in JOB_KINDS:  # the union's tag is not a field
         del path[0]
-    field = ".".join(str(part)[:80] for part in path) or source
     if error["type"] == "extra_forbidden":
-        return f"{field}: unknown field."
-    return f"{field}: {error['msg'].replace('Value error, ', '')}."
+        return _dotted(path), "unknown field"
+    fields = [part for part in path if not _BRANCH.fullmatch(str(part))]
+    return _dotted(fields) or source, error["msg"].replace("Value error, ", "")
+
+
+def _dotted(path: Sequence[object]) -> str:
+    return ".".join(str(part)[:80] for part in path)

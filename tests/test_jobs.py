@@ -94,6 +94,7 @@ def dataset(api):
         ({"positive_class": 1}, "positive_class"),
         ({"target": "open", "positive_class": "maybe"}, "positive_class: 'maybe' is not one"),
         ({"target": "city", "class_weights": {"zzz": 2}}, "class_weights: 'zzz' is not one"),
+        ({"positive_class": [1]}, "positive_class: Input should be a valid boolean, or a valid"),
         ({"ignore": ["nope"]}, "'nope'"),
         ({"ignore": ["x", "gappy", "city", "shop", "open", "day"]}, "No column"),
         ({"include": ["y"]}, "is the target"),
