@@ -5,10 +5,30 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import typer
+
 from tabkiln.cli.printing import remark, text
 
 if TYPE_CHECKING:
     import polars as pl
+
+
+_UNWRITTEN = (".xlsx", ".xls", ".ods", ".tsv", ".arrow", ".feather", ".gz", ".zip")
+
+
+def check(output: Path | None, source: Path | None = None) -> None:
+    """Before the work, which may not be safe to do twice."""
+    if output is None:
+        return
+    if output.suffix.lower() in _UNWRITTEN:
+        fault = f"{output.suffix} is not written. Use .csv, .parquet, .ndjson or .json."
+    elif not output.parent.is_dir():
+        fault = f"There is no folder {output.parent}."
+    elif source and source.is_file() and output.exists() and output.samefile(source):
+        fault = "It would replace the table that is being read."
+    else:
+        return
+    raise typer.BadParameter(text(fault), param_hint="--output")
 
 
 def write(frame: "pl.DataFrame", output: Path | None, as_json: bool) -> None:

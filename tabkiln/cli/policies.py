@@ -60,6 +60,7 @@ def decide(
     as_json: Json = False,
 ) -> None:
     """Write an id, an action and its probability for each row."""
+    outputs.check(output, file)
     with connected(as_json) as client:
         table: Any = arguments.file(file, reading) if file else {}
         allowed = [*map(loosely, actions)] if actions else None
@@ -83,6 +84,7 @@ def add_actions(name: Name, actions: Actions, as_json: Json = False) -> None:
 @app.command()
 def log(name: Name, output: Output = None, as_json: Json = False) -> None:
     """Write every decision, with its context, its probability and its reward."""
+    outputs.check(output)
     with connected(as_json) as client:
         outputs.write(client.policy(name).log(), output, as_json)
 

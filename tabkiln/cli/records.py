@@ -94,6 +94,7 @@ def wait(job: Id, as_json: Json = False) -> None:
 @jobs.command("output")
 def write_output(job: Id, output: Output = None, as_json: Json = False) -> None:
     """Write a job's table."""
+    outputs.check(output)
     with connected(as_json) as client:
         outputs.write(client.jobs.output(job), output, as_json)
 

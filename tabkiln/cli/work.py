@@ -71,6 +71,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Predict for each row of a table, to a file or as CSV on standard output."""
+    outputs.check(output, file)
     with connected(as_json) as client:
         table = arguments.file(file, reading)
         frame = client.predict(
@@ -127,6 +128,8 @@ def update(
             rows, new_classes=new_classes, atomic=atomic, stream=stream, offset=offset
         )
         show(receipt, reports.receipt, as_json)
+        if stream and (before := (receipt.offset or 0) - receipt.learned) > offset:
+            remark(f"The stream {stream} already had {before:,} rows, so those were skipped.")
 
 
 @app.command()
