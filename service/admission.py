@@ -66,8 +66,8 @@ def _check_model_job(connection: Connection, spec: ModelJobSpec) -> VersionKey:
 
 
 def _check_columns(spec: JobSpec, summary: Summary, present: list[str]) -> None:
-    if isinstance(spec, PredictSpec) and (absent := [x for x in spec.keep if x not in present]):
-        raise InvalidInputError(f"keep: the dataset lacks the columns {listed(absent)}.")
+    if isinstance(spec, PredictSpec):
+        _require_columns([*dict.fromkeys(spec.keep)], present, "keep: the dataset")
     names = [*(column.name for column in summary.inputs), summary.target]
     needs_target = isinstance(spec, FinetuneSpec | EvaluateSpec)
     _require_columns(names if needs_target else names[:-1], present, "dataset: it")

@@ -173,6 +173,7 @@ REPLIES: dict[str, Any] = {
         "policy": "offers",
         "step": 1150,
         "decisions": [{"id": _DECISION_ID, "action": "discount", "probability": 0.99}],
+        "action_type": "str",
         "warnings": [],
     },
     "Counted": {"policy": "offers", "step": 1151, "learned": 1, "repeated": 0, "late": 0},

@@ -214,7 +214,7 @@ class Predictor:
         return Answer(head.key, model.step, model.target, prediction)
 
     def _remember(self, head: Head, model: Served, question: Question) -> Answer:
-        table = question.table.aligned(model.encoder.names)
+        table = model.encoder.adopt(question.table)
         if table.rows > MAX_BATCH_ROWS:
             raise TooLargeError(
                 f"At most {MAX_BATCH_ROWS:,} rows can be remembered in one request."
@@ -242,7 +242,7 @@ def _shared_blends(model: Served, tables: list[Table]) -> list[Floats | None]:
     if len(tables) > 1:
         with suppress(InvalidInputError):
             joined = RecordTable([row for table in tables for row in table.as_records()])
-            encoded = model.encode(joined)
+            encoded = model.encode(model.encoder.adopt(joined))
             blended, unknown = model.answer(encoded), (encoded.codes == UNKNOWN).any(axis=1)
             spans = map(
                 slice,

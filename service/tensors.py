@@ -10,7 +10,8 @@ from pydantic import BaseModel, Field, InstanceOf, WithJsonSchema
 
 from tabkiln.errors import InvalidInputError, listed, quoted
 from tabkiln.model.model import Prediction
-from tabkiln.model.target import Classes, Target, label_text
+from tabkiln.model.target import Classes, Target
+from tabkiln.specs import label_text
 from tabkiln.tables.table import RecordTable
 
 Datatype = Literal[

@@ -1,6 +1,7 @@
 """What a user can ask for, and every check that needs no data."""
 
 import itertools
+import json
 import math
 from collections.abc import Container
 from typing import Annotated, Any, Literal, Self, get_args
@@ -39,6 +40,10 @@ MetricName = Literal[
 Label = bool | int | float | str
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$"
 REFERENCE_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._@-]{0,200}$"
+
+
+def label_text(label: Label) -> str:
+    return label if isinstance(label, str) else json.dumps(label)
 
 
 class Spec(BaseModel):

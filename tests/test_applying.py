@@ -1,6 +1,7 @@
 """The predict, evaluate and export jobs."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -144,6 +145,38 @@ def test_an_exported_model_answers_as_the_service_does(api, target, spec):
     else:
         assert answers[0].tolist() == expected["predictions"]
         np.testing.assert_allclose(answers[1], expected["probabilities"], atol=1e-5)
+
+
+def test_a_model_keeps_the_missing_marks_that_it_was_trained_with(api):
+    def gaps(number, city):
+        is_gap = pl.int_range(300) % 5 == 0
+        return curve(300).with_columns(
+            x=pl.when(is_gap).then(pl.lit(number, pl.Float64)).otherwise("x"),
+            y=pl.when(pl.int_range(300) == 7).then(pl.lit(number, pl.Float64)).otherwise("y"),
+            city=pl.when(is_gap).then(pl.lit(city, pl.String)).otherwise(pl.lit("a")),
+        )
+
+    marked, plain = gaps(-200, "?"), gaps(None, None)
+    query = {"missing": ["-200", "?"]}
+    trained_on = api.call("POST", "/v1/datasets", content=marked.write_csv(), params=query)["id"]
+    name, dataset = api.train(trained_on, "y", params=QUICK)["model"], api.upload(marked)
+    expected = pytest.approx(api.predict(name, plain)["predictions"], abs=1e-4)
+    for rows, options in [(marked, {}), (marked.to_dicts(), {}), (marked, {"remember": True})]:
+        assert api.predict(name, rows, **options)["predictions"] == expected
+    with ThreadPoolExecutor(16) as pool:  # so that requests are joined
+        replies = pool.map(lambda row: api.predict(name, [row]), marked.to_dicts())
+    assert [reply["predictions"][0] for reply in replies] == expected
+    job = api.run("predict", model=name, dataset=dataset, keep=["X"])
+    table = pl.read_csv(output(api, job).content)
+    assert (table["y"].to_list(), table["X"][0]) == (expected, -200)
+    session = onnxruntime.InferenceSession(output(api, api.run("export", model=name)).content)
+    assert session.run(None, {x.name: x.to_numpy() for x in marked.drop("y")})[0] == expected
+    scores = [api.run("evaluate", model=name, dataset=x)["metrics"] for x in (dataset, trained_on)]
+    assert scores[0] == scores[1]
+    assert api.run("shift", model=name, dataset=dataset)["verdict"] == "none"
+    api.update(name, plain[:1])
+    reply = api.post(f"/v1/models/{name}/updates", json={"rows": marked[7].to_dicts()})
+    assert_refused(reply, 422, "the target needs")
 
 
 def test_an_online_version_is_not_exported(api):

@@ -358,6 +358,15 @@ def test_decisions_and_rewards_of_any_number_go_in_batches(distant, proxy, monke
         policy.decide([{"x": 1}] * 5 + [{"x": "abc"}])
 
 
+@pytest.mark.parametrize(
+    ("actions", "dtype", "first"), [([10, "free"], pl.String, "10"), ([10, 9.5], pl.Float64, 10)]
+)
+def test_a_column_of_actions_has_one_type_whichever_were_chosen(client, actions, dtype, first):
+    policy = client.policies.create(uuid4().hex, actions)
+    for frame in (policy.decide([{}], actions=[10]), policy.log()):
+        assert (frame["action"].dtype, frame["action"].to_list()) == (dtype, [first])
+
+
 def test_every_route_is_within_reach(cluster, tmp_path):
     """One model's life, which has to take in each route that the server describes."""
     called = set()

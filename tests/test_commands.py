@@ -118,6 +118,13 @@ def test_predict_writes_the_predict_jobs_table(run, api, model, keep, tmp_path, 
     assert (newest(api, "datasets"), newest(api, "jobs")) == before
 
 
+@pytest.mark.parametrize("output", ["./new.csv", "out.xlsx", "nowhere/out.csv"])
+def test_an_output_that_would_mislead_or_lose_the_input_is_refused(run, model, tmp_path, output):
+    (table := tmp_path / "new.csv").write_text("x\n1\n")
+    assert "--output" in run("predict", model, "new.csv", "-o", output, exits=2)
+    assert ([*tmp_path.iterdir()], table.read_text()) == ([table], "x\n1\n")
+
+
 def test_a_users_text_is_shown_and_not_obeyed(run, model):
     shown = run("models", "show", model)
     assert r"[bold red]\x1b[2J (number)" in shown
@@ -147,6 +154,10 @@ def test_a_new_class_from_csv_has_the_type_of_the_others(run, api, pipe, tmp_pat
         (b"\nx,z,city,y\n1,2,a,no\n1,2,a,no,3\n", "Line 4 has 5 cells", 1),
         (b'x,z,city,y\n1,2,a,no\n1,2,"a,no\n', "Line 3 is not valid CSV", 1),
         (b"x,z,city,y\n1,2,a,no\n1,2,\xe9,no\n", "Line 3 is not UTF-8", 1),
+        (b"x;z;city;y\n1;2;a;no\n16.885;2;a;no\n", "Line 3: column 'x' has numbers such", 1),
+        (b"x;z;city;y\n0.5;2;a;no\n16.885;2;a;no\n1;b;a;no", "Line 4, column 'z'", 2),
+        (b"x;z;city;y\n16.885;2,5;a;no\n", "Line 2 has decimal commas", 0),
+        (b"Sales\nx,z,city,y\n1,2,a,no\n", "Line 1 looks like a title", 0),
         (b'\n{"x": 1, "z": 2, "city": "a", "y": "no"}\n\n{"x": ', "Line 4 is not valid JSON", 1),
     ],
 )
@@ -230,13 +241,29 @@ def test_a_policy_decides_learns_and_is_judged(run):
     run("policies", "show", heir, exits=4)
 
 
+def test_a_log_that_was_saved_as_csv_has_the_same_actions(run):
+    name, heir = uuid4().hex, uuid4().hex
+    run("policies", "create", name, "+5%", "=x", "--set", "exploration=1")
+    blobs(rows=60).write_csv("contexts.csv")
+    run("policies", "decide", name, "contexts.csv", "-o", "made.csv")
+    pl.read_csv("made.csv").with_columns(reward=pl.col("action") == "'=x").write_csv("rewards.csv")
+    run("policies", "reward", name, "rewards.csv")
+    run("policies", "log", name, "-o", "log.csv")
+    pl.read_csv("log.csv").rename(str.upper).write_csv("log.csv")
+    started = json.loads(run("policies", "start", heir, "log.csv", "--json"))
+    assert (started["actions"], started["features"]) == (["+5%", "=x"], {})
+    judged = json.loads(run("policies", "evaluate", "--log=log.csv", "--action==x", "--json"))
+    assert judged["estimates"]["self_normalised"]["value"] == 1
+
+
 def test_each_kind_of_failure_has_its_exit_code(run, cluster, monkeypatch):
     blobs().write_csv("table.csv")
     assert "NAME=VALUE" in run("train", "table.csv", "--target=y", "--set=seed", exits=2)
     assert "absent.csv: No such file" in run("train", "absent.csv", "--target=y", exits=3)
     assert "sead: unknown field" in run("train", "table.csv", "--target=y", "--set=sead=1", exits=3)
-    assert "'absent'" in run("predict", "absent", "table.csv", "-o", "table.csv", exits=4)
-    assert len(pl.read_csv("table.csv")) == 200
+    blobs().write_csv("earlier.csv")
+    assert "'absent'" in run("predict", "absent", "table.csv", "-o", "earlier.csv", exits=4)
+    assert len(pl.read_csv("earlier.csv")) == 200
     monkeypatch.setenv("TABKILN_URL", str(cluster.api.base_url))
     assert "TABKILN_API_KEY" in run("models", "list", exits=6)
     monkeypatch.setenv("TABKILN_API_KEY", cluster.key)

@@ -164,6 +164,7 @@ def test_text_is_decoded_even_if_it_shows_its_encoding_late(api, encoding, word)
         ("a;b\n1,234;2\n", {"decimal": ","}, {"a": 1.234, "b": 2}),
         ("a;b\n1,234;2\n", {"decimal": "."}, {"a": 1234, "b": 2}),
         ("a;b;c\n1,234;1.234;0,5\n", {}, {"a": 1.234, "b": 1234, "c": 0.5}),
+        ("a;b\n1.234;0.5\n", {}, {"a": 1.234, "b": 0.5}),
         ("a;b\n-99,0;x\n2,5;y\n", {"missing": ["-99", "x"]}, {"a": None, "b": None}),
         ("a\nЖ\n".encode("koi8-r"), {"encoding": "koi8-r"}, {"a": "Ж"}),
         ('"a","b"\n"Ann",1,2\n"Bob",3,4\n', {}, {"column_1": "Ann", "a": 1, "b": 2}),
@@ -183,7 +184,7 @@ def test_the_reply_says_how_the_file_was_read_and_what_was_skipped(api):
     dataset, _ = read(api, "Prices\n\na;b\n1,5;é\n;\n2,5;è\n".encode("cp1252"))
     assert dataset["reading"] == {
         "format": "csv", "encoding": "cp1252", "separator": ";", "header_row": 3,
-        "sheet": None, "decimal": ",",
+        "sheet": None, "decimal": ",", "missing": None,
     }  # fmt: skip
     assert ["title" in dataset["warnings"][0], "1 empty" in dataset["warnings"][1]] == [True, True]
     for query, cause in [({"encoding": "zip"}, "encoding"), ({"header_row": 9}, "row 9")]:
@@ -263,6 +264,7 @@ def test_values_come_back_as_they_went_in(api, records, as_parquet):
         (b'a,b\n1,x\n2,5" nail\n3,y\n', "Line 3 has a quote"),
         (b"a,b\nkg,m\n1,2\n3,4\n", "first_row"),
         (b'a,b\n"1,234",2\n', "`decimal`"),
+        (b"a;b\n16.885;2\n", "the point could mark"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not a table"),
         (b"PK\x03\x04 and no more", "workbook"),
         (gzip.compress(gzip.compress(CLEAN.encode())), "gzip"),

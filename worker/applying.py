@@ -25,9 +25,11 @@ def predict(workshop: Workshop, attempt: Attempt) -> None:
     (head, model), (dataset, table) = workshop.model(lease), workshop.open(lease)
     by_name = dataset.by_name
     renamed = matches(model.encoder.names, by_name)
+    spelled = {name: own for own, name in matches([*set(spec.keep)], by_name).items()}
 
     def kept(part: Table, name: str) -> pl.Series:
-        cells, column = part.cells([renamed.get(name, name)]), by_name[name]
+        column = by_name[spelled.get(name, name)]
+        cells = part.cells([renamed.get(column.name, column.name)])
         return (column.read(cells) if column.type in ("number", "boolean") else cells).alias(name)
 
     def parts() -> Iterator[pl.DataFrame]:

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,7 @@ def start(workshop: Workshop, attempt: Attempt) -> None:
     spec = StartPolicySpec.model_validate(attempt.lease.spec)
     dataset, table = workshop.open(attempt.lease)
     logged = Logged.read(spec, table, dataset.by_name, spec.features, spec.actions)
+    logged = replace(logged, encoder=logged.encoder.with_missing(dataset.reading.missing or ()))
     (learner, lesson), rows = logged.lesson(), len(logged.kept)
     done = itertools.count(step=BLOCK_ROWS)
     learner.learn(lesson[logged.order(spec.seed)], lambda: attempt.progress(next(done) / rows))

@@ -1,6 +1,6 @@
 """What every kind of job works with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection
@@ -52,6 +52,7 @@ class Workshop:
     ) -> int:
         """Add the job's version, in the transaction that will record its success."""
         spec = lease.spec
+        model = replace(model, encoder=model.encoder.with_missing(dataset.reading.missing or ()))
         origin = {"dataset": dataset.id, "data_hash": dataset.sha256, "seed": spec.get("seed", 0)}
         summary = registry.summarise(
             model.encoder, model.target, **facts, **origin, kind=spec["kind"], spec=spec

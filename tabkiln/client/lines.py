@@ -1,25 +1,21 @@
 """Rows from any source, as lines of NDJSON that know their places in that source."""
 
-import csv
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import Any
 
 import polars as pl
 
-from tabkiln.client import reading
+from tabkiln.client import pipes, reading
 from tabkiln.client.tables import as_file, as_frame, as_rows
 from tabkiln.client.values import as_json
-from tabkiln.errors import BadRowError, InvalidInputError, listed
-from tabkiln.reading.delimited import likeliest_separator
+from tabkiln.errors import BadRowError, InvalidInputError
 from tabkiln.resources import Dataset
 
 _SLICE_CELLS = 100_000
-_LONGEST_READ = 2 << 20  # past the server's limit on a line, so that it is refused and not split
 
 Retype = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -94,61 +90,9 @@ def _written(frame: pl.DataFrame) -> list[bytes]:
 
 
 def _of_pipe(pipe: io.IOBase, retype: Retype) -> Lines:
-    """NDJSON or CSV in UTF-8, with each line passed on as it arrives."""
-    if isinstance(pipe, io.RawIOBase):  # which, having no lock, can be closed while it is read
-        return Lines(_piped(_unbuffered(pipe), retype), is_pipe=True, suits_any_thread=True)
-    return Lines(_piped(iter(partial(pipe.readline, _LONGEST_READ), b""), retype), is_pipe=True)
-
-
-def _unbuffered(pipe: io.RawIOBase) -> Iterator[bytes]:
-    rest = b""
-    while piece := pipe.read(1 << 16):
-        *whole, rest = (rest + piece).split(b"\n")
-        yield from (line + b"\n" for line in whole)
-        if len(rest) > _LONGEST_READ:
-            break
-    yield rest
-
-
-def _piped(lines: Iterator[bytes], retype: Retype) -> Iterator[tuple[int, bytes]]:
-    numbered = enumerate(lines, start=1)
-    for place, line in numbered:
-        if not (first := line.removeprefix(b"\xef\xbb\xbf")).strip():
-            continue
-        every = chain([(place, first)], numbered)
-        if first.lstrip().startswith(b"{"):
-            yield from ((n, text.rstrip(b"\n") + b"\n") for n, text in every if text.strip())
-        else:
-            rows = _delimited((_decoded(*each) for each in every), place)
-            yield from (_line(number, retype(row)) for number, row in rows)
-
-
-def _decoded(place: int, line: bytes) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        raise InvalidInputError(
-            f"Line {place} is not UTF-8. A pipe takes NDJSON or CSV in UTF-8; "
-            "give any other file by its name."
-        ) from None
-
-
-def _delimited(texts: Iterator[str], start: int) -> Iterator[tuple[int, dict[str, Any]]]:
-    head = next(texts)
-    reader = csv.reader(chain([head], texts), delimiter=likeliest_separator([head]), strict=True)
-    place = start
-    try:
-        names = [name.strip() for name in next(reader)]
-        if repeated := {name for name in names if name and names.count(name) > 1}:
-            raise InvalidInputError(f"The header repeats the column names {listed(repeated)}.")
-        blank, place = dict.fromkeys(names), start + reader.line_num
-        for cells in reader:
-            if any(cells[len(names) :]):
-                raise InvalidInputError(
-                    f"Line {place} has {len(cells)} cells, but the header has {len(names)}."
-                )
-            if "".join(cells).strip():
-                yield place, blank | dict(zip(names, cells, strict=False))
-            place = start + reader.line_num
-    except csv.Error as error:
-        raise InvalidInputError(f"Line {place} is not valid CSV: {error}.") from None
+    numbered = (
+        (place, row) if isinstance(row, bytes) else _line(place, retype(row))
+        for place, row in pipes.rows(pipe)
+    )
+    # A raw file has no lock, and so can be closed while it is read.
+    return Lines(numbered, is_pipe=True, suits_any_thread=isinstance(pipe, io.RawIOBase))

@@ -4,7 +4,7 @@ Each has the fields of one of the server's specs, and a test holds the two in st
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from tabkiln.specs import (
     ColumnType,
@@ -17,6 +17,9 @@ from tabkiln.specs import (
     TargetTransform,
     Task,
 )
+
+if TYPE_CHECKING:
+    from tabkiln.client.policies import Policy
 
 
 class FileOptions(TypedDict, total=False):
@@ -100,7 +103,7 @@ class LogOptions(PolicyOptions, _LogColumns, total=False):
 
 
 class OffPolicyOptions(_LogColumns, total=False):
-    candidate: str | None
+    candidate: "Policy | str | None"
     action: Label | None
     last: int | None
     probability_column: str

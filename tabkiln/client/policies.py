@@ -9,7 +9,7 @@ from tabkiln.client import lines, reading
 from tabkiln.client.connection import Connection, path
 from tabkiln.client.datasets import Data, Datasets
 from tabkiln.client.errors import warn
-from tabkiln.client.frames import Pandas, PandasFrame, from_objects, is_pandas, to_pandas
+from tabkiln.client.frames import Pandas, PandasFrame, is_pandas, to_pandas
 from tabkiln.client.jobs import Jobs
 from tabkiln.client.options import LogOptions, OffPolicyOptions, PolicyOptions
 from tabkiln.client.results import Judged
@@ -18,11 +18,12 @@ from tabkiln.client.values import as_json
 from tabkiln.decisions.report import Choice, Choices, Counted, PolicyMetrics, PolicyState
 from tabkiln.errors import BadRowError, InvalidInputError, listed
 from tabkiln.resources import Dataset
-from tabkiln.specs import MAX_BATCH_ROWS, FeatureType, Label
+from tabkiln.specs import MAX_BATCH_ROWS, FeatureType, Label, label_text
 from tabkiln.tables import values
 from tabkiln.tables.table import matches
 
 _BATCH_BYTES = 32 << 20
+_DTYPES = {"bool": pl.Boolean, "int": pl.Int64, "float": pl.Float64, "str": pl.String}
 
 
 class Policy:
@@ -65,9 +66,7 @@ class Policy:
                     raise error.after(len(made)) from None
                 warn(reply["warnings"])
                 made += reply["decisions"]
-        frame = pl.DataFrame(
-            {x: from_objects([each[x] for each in made]) for x in Choice.model_fields}
-        )
+        frame = _as_frame(made, reply["action_type"])
         return to_pandas(frame, table.index) if is_pandas(table) else frame
 
     def reward(self, rewards: Mapping[str, float] | Frame | PandasFrame | Source) -> Counted:
@@ -111,6 +110,15 @@ class Policy:
 
     def _route(self, *more: str) -> str:
         return path("policies", self.name, *more)
+
+
+def _as_frame(made: list[dict[str, Any]], action_type: str) -> pl.DataFrame:
+    """The actions' type is the policy's, and does not hang on which of them were chosen."""
+    columns = {name: [each[name] for each in made] for name in Choice.model_fields}
+    if action_type == "str":
+        columns["action"] = [*map(label_text, columns["action"])]
+    schema = {"id": pl.String, "action": _DTYPES[action_type], "probability": pl.Float64}
+    return pl.DataFrame(columns, schema)
 
 
 def _batches(rows: Iterable[bytes]) -> Iterator[list[bytes]]:
@@ -168,6 +176,8 @@ class Policies:
     def evaluate(self, log: Policy | Data, **options: Unpack[OffPolicyOptions]) -> Judged:
         """What a `candidate` policy, or one `action`, would have earned on a log's decisions."""
         jobs = Jobs(self._connection)
+        if isinstance(candidate := options.get("candidate"), Policy):
+            options["candidate"] = candidate.name
         if isinstance(log, Policy):
             return Judged.of(jobs.run("off_policy", policy=log.name, **options))
         with Datasets(self._connection).lent(log) as dataset:

@@ -18,6 +18,7 @@ from tabkiln.specs import LARGEST_VALUE, LOG_COLUMNS, MAX_CLASSES, ColumnType, L
 from tabkiln.tables.columns import Column
 from tabkiln.tables.encoding import Encoder
 from tabkiln.tables.table import Floats, FrameTable, matches
+from tabkiln.tables.values import unguarded
 from tabkiln.training.problem import why_no_input
 
 _LABELS = TypeAdapter(list[Label])
@@ -39,6 +40,7 @@ def encoder_for(
     """With no `types`, for each column that could be an input and is not the log's own."""
     own = {*LOG_COLUMNS, *(column.name for column in spec_columns(spec, columns).values())}
     if types is None:
+        own |= matches(LOG_COLUMNS, columns).keys()
         types = {
             name: "category" if column.declared_text and column.type == "number" else column.type
             for name, column in columns.items()
@@ -52,14 +54,23 @@ def encoder_for(
 
 def spec_columns(spec: LogColumns, columns: Mapping[str, Column]) -> dict[str, Column]:
     """By the spec's field. The probability is needed only to judge other choices."""
-    found = {
-        field: find(name, field, columns)
-        for field, name in spec
-        if field.endswith("_column") and name is not None
-    }
+    found = {field: find(name, field, columns) for field, name in _named(spec).items()}
     if (count := found["action_column"].distinct) > MAX_CLASSES or not count:
         raise InvalidInputError(f"action_column: it must have 1 to {MAX_CLASSES:,} actions.")
     return found
+
+
+def _named(spec: LogColumns) -> dict[str, str]:
+    return {field: name for field, name in spec if field.endswith("_column") and name is not None}
+
+
+def _actions(column: Column, table: FrameTable) -> Classes:
+    found = Classes.fit(column, table.cells([column.name]))
+    if column.declared_text or "decision_id" not in map(str.casefold, table.names):
+        return found
+    # It is an exported log that was saved as CSV.
+    labels = (unguarded(x) if isinstance(x, str) else x for x in found.labels)
+    return Classes(name=column.name, labels=[*dict.fromkeys(labels)])
 
 
 @dataclass(frozen=True)
@@ -83,17 +94,14 @@ class Logged:
     ) -> Self:
         named, encoder = spec_columns(spec, columns), encoder_for(spec, columns, table.rows, types)
         name = (column := named["action_column"]).name
-        known = (
-            Classes(name=name, labels=[*actions])
-            if actions
-            else Classes.fit(column, table.cells([name]))
-        )
+        known = Classes(name=name, labels=[*actions]) if actions else _actions(column, table)
         taken, rewards = known.truth(table), table.numbers([named["reward_column"].name])[0]
         require(~np.isnan(taken), name, f"it must be one of {listed(known.labels)}.")
         require(~(np.abs(rewards) > LARGEST_VALUE), spec.reward_column, "it is too large.")
-        table, every = table.aligned(encoder.names), np.arange(table.rows)
+        wanted = dict.fromkeys([*encoder.names, *LOG_COLUMNS, *_named(spec).values()])
+        table, every = table.aligned([*wanted]), np.arange(table.rows)
         logged = cls(table, encoder, known, taken.astype(int), rewards, every, [])
-        if "waiting" in columns:
+        if "waiting" in table.names:
             # Rewards that come early are no fair sample: the default ones all come last.
             is_waiting = table.numbers(["waiting"], "boolean")[0] == 1
             if np.isnan(rewards[is_waiting]).any():

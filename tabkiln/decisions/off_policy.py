@@ -90,7 +90,7 @@ def _chances(logged: Logged, candidate: Candidate) -> Chances:
         )
     if policy is None:
         return lambda rows: np.tile((places != UNKNOWN).astype(float), (len(rows), 1))
-    contexts = policy.rows(policy.encode(logged.table.aligned(policy.encoder.names)))[logged.kept]
+    contexts = policy.rows(policy.encode(policy.encoder.adopt(logged.table)))[logged.kept]
 
     def chances(rows: NDArray[np.int64]) -> Floats:
         own = policy.probabilities(contexts[rows], subsets[subset_of[rows]], candidate.exploration)

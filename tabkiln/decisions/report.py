@@ -61,6 +61,7 @@ class Choices(BaseModel):
     policy: str
     step: int = Field(description="The rewards that it had learned.")
     decisions: list[Choice]
+    action_type: str = Field(description="bool, int, float or str: one that suits every action.")
     warnings: list[str]
 
 

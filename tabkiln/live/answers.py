@@ -9,9 +9,9 @@ import polars as pl
 from tabkiln.errors import BadRowError
 from tabkiln.model.model import Model, Prediction
 from tabkiln.model.network import CHUNK_ROWS
-from tabkiln.model.target import Classes, Target, label_text
+from tabkiln.model.target import Classes, Target
 from tabkiln.online.model import OnlineModel
-from tabkiln.specs import Label
+from tabkiln.specs import Label, label_text
 from tabkiln.tables.encoding import Encoded, Remarks
 from tabkiln.tables.table import Floats, Table
 
@@ -28,7 +28,7 @@ def encoded_slices(
     start = 0
     for part in table.aligned(model.encoder.names).slices():
         try:
-            encoded = model.encode(part)
+            encoded = model.encode(model.encoder.adopt(part))
         except BadRowError as error:
             raise error.after(start) from None
         remarks.add(encoded)
@@ -44,7 +44,7 @@ def blend(
     The networks hold no GIL, so other threads run them on each part while the next is encoded.
     """
     if table.rows <= CHUNK_ROWS:
-        encoded = model.encode(table.aligned(model.encoder.names))
+        encoded = model.encode(model.encoder.adopt(table))
         return model.answer(encoded), encoded.warnings
     remarks, parts = Remarks(), list[Future[Floats]]()
     for _, encoded in encoded_slices(model, table, remarks):

@@ -76,11 +76,15 @@ class _Batch:
         limit_answers(self._actions, len(asked), "actions")
         if asked.actions is not None:
             allowed = sorted({self._actions.find(x, "actions", "actions") for x in asked.actions})
-        table = RecordTable(asked.rows).aligned(policy.encoder.names)
+        table = policy.encoder.adopt(RecordTable(asked.rows))
         encoded = policy.encode(table)
         warnings = encoded.warnings if policy.step else []
         reply = Choices(
-            policy=self._entry.spec.name, step=policy.step, decisions=[], warnings=warnings
+            policy=self._entry.spec.name,
+            step=policy.step,
+            decisions=[],
+            action_type=self._actions.value_type.__name__,
+            warnings=warnings,
         )
         contexts = _contexts(policy.encoder, table)
         self._accepted.append(_Accepted(policy.rows(encoded), contexts, allowed, reply))

@@ -26,7 +26,7 @@ def evaluate(
     model: Served, table: Table, seed: int, progress: Callable[[float], None]
 ) -> Evaluation:
     target, remarks, random = model.target, Remarks(), np.random.default_rng(seed)
-    table = table.aligned([*model.encoder.names, target.name])
+    table = model.encoder.adopt(table, target.name)
     truth, warnings = _truth(model, table)
     parts = []
     for part, encoded in encoded_slices(model, table, remarks):

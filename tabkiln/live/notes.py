@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from tabkiln.errors import BadRowError, ConflictError, NotFoundError, quoted
-from tabkiln.model.target import Target, label_text
+from tabkiln.model.target import Target
 from tabkiln.online.forecasts import Forecast
-from tabkiln.specs import LateLabel
+from tabkiln.specs import LateLabel, label_text
 from tabkiln.storage import remembered
 from tabkiln.tables.table import Floats, Record, RecordTable
 

@@ -4,9 +4,9 @@ from sqlalchemy import Connection
 
 from tabkiln.decisions.learner import PolicyLearner
 from tabkiln.errors import InvalidInputError
-from tabkiln.model.target import Classes, label_text
+from tabkiln.model.target import Classes
 from tabkiln.online import snapshots
-from tabkiln.specs import MAX_CLASSES, Label, PolicySpec
+from tabkiln.specs import MAX_CLASSES, Label, PolicySpec, label_text
 from tabkiln.storage import policies
 from tabkiln.tables.encoding import Encoder
 

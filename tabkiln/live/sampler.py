@@ -44,7 +44,7 @@ class Sampler:
             return
         rows = [
             to_json({name: record[name] for name in encoder.names})
-            for record in table.aligned(encoder.names).subset(best).as_records()
+            for record in encoder.adopt(table.subset(best)).as_records()
         ]
         with self._lock:
             waiting = self._waiting.setdefault((name, watch), [])

@@ -8,7 +8,8 @@ import onnx
 from tabkiln.model import frozen
 from tabkiln.model.graph import Graph, Value, indices
 from tabkiln.model.model import Model
-from tabkiln.model.target import Classes, label_text
+from tabkiln.model.target import Classes
+from tabkiln.specs import label_text
 from tabkiln.tables.encoding import LARGEST, Encoder, Input, calendar
 from tabkiln.tables.levels import UNKNOWN
 
@@ -53,6 +54,8 @@ def _numbers(graph: Graph, encoder: Encoder) -> Value:
     raw: list[Value] = []
     for name in dict.fromkeys(measure.column for measure in encoder.measures):
         value = graph("Where", graph("IsInf", name), _f64(math.nan), name)
+        for mark in encoder.gaps.numbers if by_name[name].type == "number" else ():
+            value = graph("Where", graph("Equal", value, _f64(mark)), _f64(math.nan), value)
         raw += _date_measures(graph, value) if by_name[name].type == "datetime" else [value]
     if not raw:
         return _side_by_side(graph, [], encoder, np.float32)
@@ -88,19 +91,20 @@ def _date_measures(graph: Graph, seconds: Value) -> list[Value]:
 
 
 def _codes(graph: Graph, encoder: Encoder) -> Value:
-    return _side_by_side(
-        graph, [_code(graph, column) for column in encoder.categories], encoder, np.int32
-    )
+    codes = [_code(graph, column, encoder.missing) for column in encoder.categories]
+    return _side_by_side(graph, codes, encoder, np.int32)
 
 
-def _code(graph: Graph, column: Input) -> Value:
+def _code(graph: Graph, column: Input, marks: list[str]) -> Value:
     """Empty text stands for a missing value."""
+    codes = {level or "": code for code, level in enumerate(column.levels)}
+    codes |= dict.fromkeys(marks, codes.get("", UNKNOWN))
     found = graph(
         "LabelEncoder",
         column.name,
         domain="ai.onnx.ml",
-        keys_strings=[level or "" for level in column.levels],
-        values_int64s=range(len(column.levels)),
+        keys_strings=[*codes],
+        values_int64s=[*codes.values()],
         default_int64=UNKNOWN,
     )
     return graph.cast(found, np.int32)

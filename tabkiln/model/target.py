@@ -1,6 +1,5 @@
 """The column to predict: its cells as numbers to learn, and a network's outputs as answers."""
 
-import json
 import math
 from functools import cached_property
 from itertools import compress
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from tabkiln.errors import BadRowError, InvalidInputError, TooLargeError, listed, quoted
-from tabkiln.specs import MAX_CLASSES, Label, TargetTransform
+from tabkiln.specs import MAX_CLASSES, Label, TargetTransform, label_text
 from tabkiln.tables import values
 from tabkiln.tables.columns import Column, count_levels
 from tabkiln.tables.levels import UNKNOWN, LevelIndex, distinct
@@ -58,9 +57,10 @@ class Classes(BaseModel, frozen=True):
     def value_type(self) -> type:
         """One type for a column of labels: text, if they have no other in common."""
         kinds = {type(label) for label in self.labels}
-        if kinds == {int} and not all(abs(int(label)) < 2**63 for label in self.labels):
-            return str
-        return next(iter(kinds)) if len(kinds) == 1 else str
+        largest = max((abs(label) for label in self.labels if type(label) is int), default=0)
+        if kinds == {int, float} and largest < 2**53:
+            return float
+        return next(iter(kinds)) if len(kinds) == 1 and largest < 2**63 else str
 
     def truth(self, table: Table) -> Floats:
         """Each row's place among the labels, or NaN."""
@@ -101,10 +101,6 @@ class Classes(BaseModel, frozen=True):
     @cached_property
     def _index(self) -> LevelIndex:
         return LevelIndex([label_text(label) for label in self.labels])
-
-
-def label_text(label: Label) -> str:
-    return label if isinstance(label, str) else json.dumps(label)
 
 
 class Quantity(BaseModel, frozen=True):

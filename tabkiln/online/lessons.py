@@ -56,7 +56,7 @@ class Lesson:
         """Refuses the whole table if it refuses any row."""
         target = model.target
         limit_answers(target, table.rows)
-        table = table.aligned([*model.encoder.names, target.name])
+        table = model.encoder.adopt(table, target.name)
         table.require([target.name])
         classes: list[Label] = []
         if isinstance(target, Classes):

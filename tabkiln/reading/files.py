@@ -16,6 +16,7 @@ from tabkiln.reading import columnar, delimited, numerals, records, workbooks
 from tabkiln.reading.options import Limits, Reading, ReadOptions
 from tabkiln.reading.source import Cells, Source
 from tabkiln.reading.text import as_utf8
+from tabkiln.tables.gaps import Gaps
 from tabkiln.tables.table import FrameTable, tidy
 from tabkiln.tables.values import MISSING_MARKS
 
@@ -115,12 +116,13 @@ def _cleaned(source: Source, table: FrameTable, cells: Cells, options: ReadOptio
     if cells.reading.format in ("csv", "xlsx"):
         unwanted, filled = _unwanted_columns(table, cells), _filled_rows(table, cells)
     if cells.reading.format == "csv":
-        marks, cells.reading.decimal = numerals.settle(_fits(table, options), options.decimal)
+        marks, cells.reading.decimal = numerals.settle(
+            _fits(table, options, cells), options.decimal, cells.reading.separator
+        )
         changed = {name: numerals.rewritten(columns[name], mark) for name, mark in marks.items()}
     if options.missing:
-        changed = {
-            name: _unless_missing(x, options.missing) for name, x in (columns | changed).items()
-        }
+        gaps, cells.reading.missing = Gaps(options.missing), options.missing
+        changed = {name: gaps.blanked(x) for name, x in (columns | changed).items()}
     if not (changed or unwanted or filled is not None):
         return table
     frame = table.frame if filled is None else table.frame.filter(filled)
@@ -170,24 +172,19 @@ def _ends_in_totals(table: FrameTable) -> bool:
     return any(x[-1] and math.isclose(x[:-1].sum(), x[-1], rel_tol=1e-3) for x in columns)
 
 
-def _fits(table: FrameTable, options: ReadOptions) -> dict[str, numerals.Fit]:
+def _fits(table: FrameTable, options: ReadOptions, cells: Cells) -> dict[str, numerals.Fit]:
     """Of every column that may hold numbers, unless none of them has anything to rewrite."""
     head = zip(*table.some_rows(0, _TRIAL_ROWS), strict=True)
-    places = [place for place, cells in enumerate(head) if all(map(_may_be_a_number, cells))]
-    signs = "".join([",", *numerals.SPACERS]) + "." * (options.decimal == ",")
+    places = [place for place, texts in enumerate(head) if all(map(_may_be_a_number, texts))]
+    points_may_group = options.decimal == "," or cells.reading.separator == ";"
+    signs = "".join([",", *numerals.SPACERS]) + "." * points_may_group
     has_sign = pl.any_horizontal(pl.nth(places).str.contains(f"[{signs}]").any())
     if not places or not table.frame.select(has_sign).collect(engine="streaming").item():
         return {}
     return {
-        name: numerals.fit(cells) for name, cells in table.columns([table.names[i] for i in places])
+        name: numerals.fit(texts) for name, texts in table.columns([table.names[i] for i in places])
     }
 
 
 def _may_be_a_number(text: str | None) -> bool:
     return not text or text.lower() in MISSING_MARKS or _NUMERAL.fullmatch(text) is not None
-
-
-def _unless_missing(cells: pl.Expr, marks: list[str]) -> pl.Expr:
-    numbers = pl.Series(marks).str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
-    is_number = cells.cast(pl.Float64, strict=False).is_in(numbers.to_list()).fill_null(False)
-    return pl.when(~cells.is_in(marks) & ~is_number).then(cells)

@@ -33,22 +33,32 @@ def fit(cells: pl.Series) -> Fit:
     return Fit(marks if len(cells) else [], marked[0] if len(marked) else None)
 
 
-def settle(fits: dict[str, Fit], asked: Decimal | None) -> tuple[dict[str, Decimal], Decimal]:
-    """Each column's decimal mark, and the file's. A column such as 1,234 follows the others."""
+def settle(
+    fits: dict[str, Fit], asked: Decimal | None, separator: str | None
+) -> tuple[dict[str, Decimal], Decimal]:
+    """Each column's decimal mark, and the file's. A column such as 1,234 follows the others.
+
+    So does 1.234 between semicolons, which come from the countries where it is a thousand or so.
+    """
     shown = {marks[0] for marks, example in fits.values() if len(marks) == 1 and example}
     usual = asked or (next(iter(shown)) if len(shown) == 1 else None)
     settled: dict[str, Decimal] = {}
     for name, (marks, example) in fits.items():
-        if len(marks) == 2 and usual is None and example and "," in example:
-            raise InvalidInputError(
-                f"Column {quoted(name)} has numbers such as {quoted(example)}, where the comma "
-                "could mark decimals or thousands. Set `decimal` to a comma or a point."
-            )
+        if len(marks) == 2 and usual is None and example and ("," in example or separator == ";"):
+            raise InvalidInputError(f"Column {quoted(name)} {doubt(example)}")
         if len(marks) == 2:
             settled[name] = usual or "."
         elif marks and asked in (None, marks[0]):
             settled[name] = marks[0]
     return settled, usual or "."
+
+
+def doubt(example: str) -> str:
+    mark = "comma" if "," in example else "point"
+    return (
+        f"has numbers such as {quoted(example)}, where the {mark} could mark decimals or "
+        "thousands. Set `decimal` to a comma or a point."
+    )
 
 
 def rewritten(cells: pl.Expr, decimal: Decimal) -> pl.Expr:

@@ -47,6 +47,7 @@ class Reading(BaseModel):
     header_row: int | None = None
     sheet: str | None = None
     decimal: Decimal | None = None
+    missing: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ from scipy.special import log_softmax, softmax
 
 from tabkiln.errors import InvalidInputError, listed
 from tabkiln.model.readout import reweighted
-from tabkiln.model.target import Classes, label_text
+from tabkiln.model.target import Classes
 from tabkiln.shift.bins import Bins
 from tabkiln.shift.sides import Sides, in_turn
+from tabkiln.specs import label_text
 from tabkiln.tables.table import Floats
 from tabkiln.training.examples import Rows
 

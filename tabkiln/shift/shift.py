@@ -57,7 +57,7 @@ def examine(
     hardware: Hardware,
 ) -> Outcome:
     model = trained.model
-    table, trained = _aligned(model, table), replace(trained, table=_aligned(model, trained.table))
+    table, trained = _adopted(model, table), replace(trained, table=_adopted(model, trained.table))
     examples = gather(
         model.encoder, model.target, watched(trained.table, monitor), model.brief.weight_column
     )
@@ -78,8 +78,8 @@ def examine(
     return job.run(table)
 
 
-def _aligned(model: Model, table: Table) -> Table:
-    return table.aligned([*model.encoder.names, model.target.name])
+def _adopted(model: Model, table: Table) -> Table:
+    return model.encoder.adopt(table, model.target.name)
 
 
 @dataclass(frozen=True)

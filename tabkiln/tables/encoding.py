@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,15 @@ from pydantic import BaseModel
 from tabkiln.errors import listed, quoted
 from tabkiln.specs import ColumnType
 from tabkiln.tables.columns import Column, count_levels
+from tabkiln.tables.gaps import Gaps
 from tabkiln.tables.levels import UNKNOWN, Level, LevelIndex, distinct
 from tabkiln.tables.table import Floats, RecordTable, Table, Times
 
 LARGEST = 1e15  # its square is finite in float32
 _DATE_MEASURES = 8
 _MOST_REMARKED = 10_000
+
+AnyTable = TypeVar("AnyTable", bound=Table)
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,7 @@ class Input(BaseModel, frozen=True):
 class Encoder(BaseModel, frozen=True):
     inputs: list[Input]
     measures: list[Measure]
+    missing: list[str] = []  # the marks that its training file was read with
 
     @classmethod
     def fit(cls, table: Table, columns: Sequence[tuple[Column, ColumnType]]) -> Self:
@@ -146,12 +150,26 @@ class Encoder(BaseModel, frozen=True):
     def with_gaps(self) -> "Encoder":
         """An encoder that flags a missing value in every measure."""
         measures = [measure.model_copy(update={"has_gaps": True}) for measure in self.measures]
-        return Encoder(inputs=self.inputs, measures=measures)
+        return Encoder(inputs=self.inputs, measures=measures, missing=self.missing)
 
     def with_levels(self, more: Mapping[str, Sequence[Level]]) -> "Encoder":
         """An encoder that also knows these levels. The codes of the others stay as they are."""
         inputs = [column.with_levels(more.get(column.name, ())) for column in self.inputs]
-        return Encoder(inputs=inputs, measures=self.measures)
+        return Encoder(inputs=inputs, measures=self.measures, missing=self.missing)
+
+    def with_missing(self, more: Sequence[str]) -> "Encoder":
+        missing = [*dict.fromkeys([*self.missing, *more])]
+        return Encoder(inputs=self.inputs, measures=self.measures, missing=missing)
+
+    def adopt(self, table: AnyTable, *more: str) -> AnyTable:
+        """A later table, as the training file was read. `more` names columns besides the inputs."""
+        names = [*self.names, *more] if more else self.names
+        table = table.aligned(names)
+        return table.blanked(names, self.gaps) if self.missing else table
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        return Gaps(self.missing)
 
     @cached_property
     def names(self) -> list[str]:

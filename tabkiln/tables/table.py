@@ -11,7 +11,7 @@ from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 from types import NoneType
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, final
 
 import numpy as np
 import polars as pl
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from tabkiln.errors import BadRowError, InvalidInputError, listed, quoted
 from tabkiln.tables import values
+from tabkiln.tables.gaps import Gaps
 from tabkiln.tables.levels import LevelIndex
 
 Floats = NDArray[np.float64]
@@ -59,8 +60,12 @@ class Table(ABC):
     def as_records(self) -> Sequence[Record]: ...
 
     @abstractmethod
-    def aligned(self, names: Sequence[str]) -> "Table":
+    def aligned(self, names: Sequence[str]) -> Self:
         """With these names for the columns that differ from them only in case or outer spaces."""
+
+    @abstractmethod
+    def blanked(self, names: Sequence[str], gaps: Gaps) -> Self:
+        """With a missing value in place of each of these marks, in these columns."""
 
     @abstractmethod
     def slices(self) -> Iterable["Table"]:
@@ -95,6 +100,7 @@ class Table(ABC):
         )
 
 
+@final
 class FrameTable(Table):
     """Tidy text columns in a frame, or in a Parquet file that is read a few columns at a time."""
 
@@ -147,6 +153,10 @@ class FrameTable(Table):
         )
         return FrameTable(self._frame.select(renamed))
 
+    def blanked(self, names: Sequence[str], gaps: Gaps) -> "FrameTable":
+        places = [self._places[name] for name in names if name in self._places]
+        return FrameTable(self._frame.with_columns(gaps.blanked(pl.nth(places)).name.keep()))
+
     def slices(self) -> Iterable["FrameTable"]:
         rows = max(1, min(_SLICE_ROWS, BLOCK_CELLS // len(self.names)))
         starts = range(0, self.rows, rows)
@@ -165,6 +175,7 @@ class FrameTable(Table):
         return self.frame.collect().to_dicts()
 
 
+@final
 class RecordTable(Table):
     """Rows as JSON objects. A value means what its text would, so JSON and CSV read alike."""
 
@@ -236,6 +247,11 @@ class RecordTable(Table):
             return self
         return RecordTable(
             [{found.get(key, key): x for key, x in row.items()} for row in self.records]
+        )
+
+    def blanked(self, names: Sequence[str], gaps: Gaps) -> "RecordTable":
+        return RecordTable(
+            [{**row, **{x: None for x in names if row.get(x) in gaps}} for row in self.records]
         )
 
     def slices(self) -> Iterable["RecordTable"]:

@@ -130,8 +130,14 @@ def agree(readings: dict[str, pl.Series]) -> bool:
     return all(a.equals(b) for a, b in pairwise(readings.values()))
 
 
+def unguarded(text: str) -> str:
+    """Without the apostrophe that our CSV puts before what a spreadsheet would run."""
+    return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text
+
+
 def loose(text: str) -> str:
     """One spelling for 1, 1.0 and 1e0, or for Yes and yes. 01 stays apart from 1."""
+    text = unguarded(text)
     # A file's 1,5 is read as 1.5 if its whole column allows it, which may be by chance.
     if not _PLAIN_NUMBER.fullmatch(number := text.replace(",", ".")):
         return unicodedata.normalize("NFC", text).casefold()

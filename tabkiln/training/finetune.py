@@ -67,7 +67,7 @@ def finetune(
     hardware: Hardware,
 ) -> tuple[Model, Validation, FinetuneReport]:
     deadline, brief = time.monotonic() + (spec.time_limit or math.inf), trained.brief
-    table = table.aligned([*trained.encoder.names, old.target.name])
+    table = trained.encoder.adopt(table, old.target.name)
     everything = _examples(spec, trained, old.target, watched(table, monitor), columns)
     cv = brief.cv.within(columns).model_copy(update={"folds": _PARTS})
     outer = folds.split(cv, spec.seed, everything, table, columns)[-1]
