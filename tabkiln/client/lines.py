@@ -85,6 +85,8 @@ def _of_slices(slices: Iterable[pl.DataFrame], rows: int) -> Lines:
 
 
 def _written(frame: pl.DataFrame) -> list[bytes]:
+    if frame.height == 1:  # for which starting the streaming engine would be most of the work
+        return [frame.write_json()[1:-1].encode() + b"\n"]
     frame.write_ndjson(buffer := io.BytesIO())
     return buffer.getvalue().splitlines(keepends=True)
 
