@@ -12,7 +12,6 @@ import io
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 import time
@@ -116,7 +115,6 @@ def peer(command: list[str], path: str, probe: bytes, table: Path) -> Iterator[s
             cwd=folder,
             env=os.environ | settings | {"PYTHONPATH": str(servers), "BENTOML_HOME": folder},
             stdout=subprocess.DEVNULL,
-            start_new_session=True,
         ) as process,
     ):
         try:
@@ -127,7 +125,10 @@ def peer(command: list[str], path: str, probe: bytes, table: Path) -> Iterator[s
                 time.sleep(0.5)
             yield url
         finally:
-            os.killpg(process.pid, signal.SIGKILL)
+            # Not by their process group, which BentoML's workers leave.
+            for each in [server := psutil.Process(process.pid), *server.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
 
 
 def beside_peers(table: Path, options: argparse.Namespace) -> None:
