@@ -99,13 +99,17 @@ class Stack:
 
     def evaluate(self, network: Network, rows: Tensor) -> tuple[Tensor, Tensor]:
         """For `rows` (members, rows): unscaled outputs, and losses (members, rows)."""
-        outputs, losses = [], []
-        for chunk in rows.to(network.weights.device).split(self.chunk_rows, dim=1):
-            batch = self.examples.batch(chunk)
+        rows, weights = rows.to(network.weights.device), network.weights
+        # Filled in place: each small result that is kept stops glibc reusing a chunk's memory.
+        outputs = weights.new_empty(len(rows), network.architecture.outputs, rows.shape[1])
+        losses = weights.new_empty(rows.shape)
+        for start in range(0, rows.shape[1], self.chunk_rows):
+            chunk = slice(start, start + self.chunk_rows)
+            batch = self.examples.batch(rows[:, chunk])
             raw = network.forward(batch.numbers, batch.codes)
-            outputs.append(network.unscale(raw))
-            losses.append(self.loss(raw, batch)[0].squeeze(1))
-        return torch.cat(outputs, dim=2).cpu(), torch.cat(losses, dim=1).cpu()
+            outputs[..., chunk] = network.unscale(raw)
+            losses[:, chunk] = self.loss(raw, batch)[0].squeeze(1)
+        return outputs.cpu(), losses.cpu()
 
     def _gradient_norms(self) -> Tensor:
         names = (f"dense{depth}.weight" for depth in range(len(self.trial.hidden) + 1))
