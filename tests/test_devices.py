@@ -8,13 +8,10 @@ from torch.utils._pytree import tree_leaves
 
 from tabkiln.errors import ConfigurationError
 from tabkiln.model import stored
-from tabkiln.model.network import Scaling
-from tabkiln.specs import Params
 from tabkiln.training.graphs import GraphedStack
-from tabkiln.training.recipes import settle
-from tabkiln.training.scaling import fit_scaling
-from tabkiln.training.stack import Stack, first_state
+from tabkiln.training.stack import Stack
 
+from .stacks import stack_of
 from .tables import as_table, blobs, examples_for, fit, mixed
 
 HAS_GPU = torch.cuda.is_available()
@@ -26,12 +23,8 @@ CASES = [
 
 
 def build(kind, frame, params, device):
-    examples, device = examples_for(frame), torch.device(device)
-    trials = [settle(Params(**params, learning_rate=rate), examples, 1) for rate in (0.01, 0.03)]
-    weights = torch.cat([trial.first_weights(torch.Generator()) for trial in trials])
-    scaling = fit_scaling(examples, np.arange(150), trials[0].architecture)
-    state = first_state(weights.to(device))
-    return kind(examples.to(device), trials, Scaling.join([scaling] * 2, device), state)
+    candidates = [params | {"learning_rate": rate} for rate in (0.01, 0.03)]
+    return stack_of(examples_for(frame), candidates, [np.arange(150)] * 2, kind, device)
 
 
 class Kernels(TorchDispatchMode):

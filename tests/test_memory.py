@@ -9,12 +9,8 @@ import psutil
 import torch
 
 from tabkiln.model.layers import use_one_thread_a_call
-from tabkiln.model.network import Scaling
-from tabkiln.specs import Params
-from tabkiln.training.recipes import settle
-from tabkiln.training.scaling import fit_scaling
-from tabkiln.training.stack import Stack, first_state
 
+from .stacks import stack_of
 from .tables import examples_for
 
 
@@ -22,10 +18,7 @@ def growth_from_validating(rows):
     use_one_thread_a_call()
     frame = pl.DataFrame(np.random.default_rng(0).normal(size=(1000, 50)))
     examples = examples_for(frame.with_columns(y=pl.first() > 0))
-    trial = settle(Params(hidden=[128, 128]), examples, 1)
-    scaling = fit_scaling(examples, np.arange(1000), trial.architecture)
-    weights = trial.first_weights(torch.Generator()).repeat(3, 1)
-    stack = Stack(examples, [trial] * 3, Scaling.join([scaling] * 3), first_state(weights))
+    stack = stack_of(examples, [{"hidden": [128, 128]}] * 3, [np.arange(1000)] * 3)
     np.empty(30 << 20, np.uint8)  # as a lane does, after which glibc keeps what is freed
     before = psutil.Process().memory_info().rss
     with torch.inference_mode():

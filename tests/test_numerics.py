@@ -12,24 +12,17 @@ from sklearn.preprocessing import PolynomialFeatures, RobustScaler, StandardScal
 from torch import nn
 
 from tabkiln.model.layers import Tape
-from tabkiln.model.network import Network, Polynomial, Scaling
+from tabkiln.model.network import Network, Polynomial
 from tabkiln.specs import Params
 from tabkiln.training.recipes import settle
 from tabkiln.training.scaling import fit_scaling
-from tabkiln.training.stack import Dropout, Stack, first_state
+from tabkiln.training.stack import Dropout
 
+from .stacks import stack_of
 from .tables import as_table, blobs, curve, examples_for, fit, mixed
 
 ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid, "silu": nn.SiLU}
 OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
-
-
-def stack_of(examples, candidates, training_rows):
-    trials = [settle(Params(**params), examples, 1) for params in candidates]
-    random = torch.Generator().manual_seed(0)
-    weights = torch.cat([trial.first_weights(random) for trial in trials])
-    scalings = [fit_scaling(examples, rows, trials[0].architecture) for rows in training_rows]
-    return Stack(examples, trials, Scaling.join(scalings), first_state(weights))
 
 
 def copy_to_torch(network, member):
